@@ -1,0 +1,117 @@
+"""The machine: its description, its copy bandwidth and its memory."""
+
+import contextlib
+import ctypes
+import json
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+
+import sild_kernels
+
+T = TypeVar("T")
+
+_PACKAGES = ("sild-kernels", "torch", "triton", "torch-geometric", "torch-scatter")
+_COPY_BYTES = {"cpu": 2**28, "cuda": 2**30}  # well past the last-level cache
+_USABLE_MEMORY = 0.95  # of what is free, leaving the system room to run
+
+
+def without_paths(text: str) -> str:
+    """Cuts absolute paths down to their last part, so that saved results can be shared."""
+    return re.sub(r"(?<![\w.])(?:/[\w.+@-]+)+/(?=[\w.+@-])", "", text)
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    cpu = re.search(r"model name\s*: (.*)", _text("/proc/cpuinfo"))
+    huge_pages = re.search(r"\[(\w+)]", _text("/sys/kernel/mm/transparent_hugepage/enabled"))
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "cpu": cpu[1] if cpu else platform.machine(),
+        "simd": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+        "system": platform.system(),
+        "transparent_huge_pages": huge_pages[1] if huge_pages else None,
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "cuda": torch.version.cuda,
+        "versions": versions,
+        "build": json.loads(without_paths(json.dumps(sild_kernels.build_info()))),
+    }
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def timed(call: Callable[[], T], device: torch.device) -> tuple[T, float]:
+    synchronize(device)
+    start = time.perf_counter()
+    result = call()
+    synchronize(device)
+    return result, time.perf_counter() - start
+
+
+@cache
+def copy_bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written per second, in the best of several large copies."""
+    source = torch.ones(_COPY_BYTES[device.type] // 4, device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / min(timed(lambda: target.copy_(source), device)[1] for _ in range(6))
+
+
+def metered(call: Callable[[], T], device: torch.device) -> tuple[T, float, int | None]:
+    """The result, the seconds, and the peak bytes above those held before the call.
+
+    On the CPU that is resident memory, which only Linux can reset and report.
+    """
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        result, seconds = timed(call, device)
+        return result, seconds, torch.cuda.max_memory_allocated(device) - before
+    try:
+        ctypes.CDLL(None).malloc_trim(0)  # or freed blocks would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")
+    except (AttributeError, OSError, TypeError):
+        return *timed(call, device), None
+    before = _status("VmRSS")
+    result, seconds = timed(call, device)
+    return result, seconds, max(0, _status("VmHWM") - before)
+
+
+def limit_memory(gigabytes: float | None) -> None:
+    """Makes an allocation that does not fit raise, where Linux would grant it and then kill us."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    room = psutil.virtual_memory().available
+    container = _text("/sys/fs/cgroup/memory.max").strip()
+    if container.isdigit():
+        room = min(room, int(container) - _status("VmRSS"))
+    limit = _status("VmData") + int(gigabytes * 2**30 if gigabytes else room * _USABLE_MEMORY)
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if hard != resource.RLIM_INFINITY:
+        limit = min(limit, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+
+
+def _text(path: str) -> str:
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+def _status(field: str) -> int:
+    return int(_text("/proc/self/status").split(f"{field}:")[1].split()[0]) * 1024

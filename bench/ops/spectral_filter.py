@@ -1,0 +1,67 @@
+"""The spectral filter in its four forms. The mask's MLP is D wide."""
+
+from functools import partial
+
+import sild_kernels as sk
+from bench.peers import spectral
+from bench.spec import Case, Context, Function, Op, Target
+
+
+def setup(context: Context, windowed: bool = False) -> Case:
+    steps, nodes, width = context.shape
+    sizes: dict[str, int | str] = {"T": steps, "N": nodes, "D": width}
+    if windowed:
+        sizes["W"] = context.workload.window
+    shapes = (width, 2 * width), (width,), (1, width), (1,)
+    mlp = [context.randn(*shape, std=width**-0.5) for shape in shapes]
+    return Case(context, sizes, [context.randn(steps, nodes, width), *mlp])
+
+
+def setup_mask(context: Context) -> Case:
+    steps, nodes, width = context.shape
+    inputs = context.randn(steps, nodes, width), context.randn(steps // 2 + 1, nodes, 1).sigmoid()
+    return Case(context, {"T": steps, "N": nodes, "D": width}, inputs)
+
+
+def ours_windowed(case: Case) -> Function:
+    return partial(sk.spectral_filter, window=case.context.workload.window)
+
+
+_TARGET = Target(cpu=4, gpu=5, memory=3)
+
+OPS = [
+    Op(
+        "spectral_filter",
+        setup,
+        lambda case: sk.spectral_filter,
+        spectral.peers(spectral.whole, quick=True),
+        spectral.exact(spectral.whole),
+        _TARGET,
+        kinked=True,
+    ),
+    Op(
+        "spectral_filter_window",
+        partial(setup, windowed=True),
+        ours_windowed,
+        spectral.peers(spectral.windowed),
+        spectral.exact(spectral.windowed),
+        Target(cpu=8, gpu=10),
+        kinked=True,
+    ),
+    Op(
+        "spectral_split",
+        setup,
+        lambda case: sk.spectral_split,
+        spectral.peers(spectral.split),
+        spectral.exact(spectral.split),
+        _TARGET,
+        kinked=True,
+    ),
+    Op(
+        "spectral_mask",
+        setup_mask,
+        lambda case: sk.spectral_mask,
+        spectral.peers(spectral.masked),
+        spectral.exact(spectral.masked),
+    ),
+]

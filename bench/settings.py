@@ -1,0 +1,38 @@
+"""What to run. The command line hands this to each worker process through the environment."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+_VARIABLE = "SILD_BENCH_SETTINGS"
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: str = "bench-results/pytest.json"
+    device: str = "cpu"
+    full: bool = False
+    ops: list[str] = field(default_factory=list)
+    workloads: list[str] = field(default_factory=list)
+    shape: dict[str, int | str] = field(default_factory=dict)
+    graph: str | None = None
+    data: str | None = field(default_factory=lambda: os.environ.get("SILD_DATA"))
+    seed: int | None = None  # set for a wide run
+    cases: int = 4
+    scale: float = 1.0
+    dtype: str | None = None
+    forward_only: bool = False
+    ours_only: bool = False
+    compile: str = "few"
+    seconds: float = 0.15
+    memory_gb: float | None = None
+
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, _VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def inherited(cls) -> "Settings | None":
+        text = os.environ.get(_VARIABLE)
+        return cls(**json.loads(text)) if text else None
