@@ -1,0 +1,1 @@
+"""Triton kernels for the dense ops on a GPU: the spectral filter and the invariance loss."""

@@ -1,0 +1,197 @@
+"""Every Triton kernel compiles for real GPUs, within the shared memory that `fits` allows.
+
+Run as a script, this file stands in for the CUDA driver and calls the real launch code, so each
+kernel is compiled with the constants, options and specialisations that a launch would choose.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+triton = pytest.importorskip("triton")
+
+ROOT = Path(__file__).parent.parent
+SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+WORKLOADS = [(16, 16), (24, 16), (17, 32), (100, 16)]  # T and D
+
+
+def launch_filter(dtype, T, D, hidden, N=3, window=0, split=False, gradients="both"):
+    from sild_kernels._triton import spectral
+
+    acc = torch.promote_types(dtype, torch.float32)
+    h = torch.empty(T, N, D, dtype=dtype)
+    shapes = [(hidden, 2 * D), (hidden,), (1, hidden), (1,)]
+    inputs = (h, *(torch.empty(shape, dtype=acc) for shape in shapes), 0.7, window, split)
+    out = torch.empty(T // 2 + 1, N, D, 2, dtype=acc) if split else h
+    spectral.filter_forward(*inputs, out, out)
+    grads = {"both": (out, out), "invariant": (out, None), "variant": (None, out)}[gradients]
+    spectral.filter_backward(*inputs, *grads, h)
+
+
+def launch_mask(dtype, T, D):
+    from sild_kernels._triton import spectral
+
+    h = torch.empty(T, 3, D, dtype=dtype)
+    mask = torch.empty(T // 2 + 1, 3, D, dtype=torch.promote_types(dtype, torch.float32))
+    spectral.mask_forward(h, mask, h)
+    spectral.mask_gradient(h, h, mask)
+    spectral.mask_gradient(h, h, mask[..., :1].contiguous())
+
+
+def launch_loss(dtype, P, S, C=None):
+    from sild_kernels._triton import invariance
+
+    acc = torch.promote_types(dtype, torch.float32)
+    classes = () if C is None else (C,)
+    logits = torch.empty(P, *classes, dtype=dtype)
+    variant_logits = torch.empty(S, *classes, dtype=torch.float64)
+    target = torch.empty(P, dtype=acc if C is None else torch.int64)
+    loss = torch.empty((), dtype=acc)
+    state = torch.empty(4 * variant_logits.numel() + 8, dtype=torch.float64)
+    invariance.forward(logits, variant_logits, target, loss, state)
+    invariance.backward(loss, logits, target, state, logits)
+
+
+def compile_launches(capability, op, dtype, **sizes):
+    """Return the kernels that a forward and a backward call would run on this architecture."""
+    from triton.backends.compiler import GPUTarget
+
+    class Driver:
+        def get_current_target(self):
+            return GPUTarget("cuda", capability, 32)
+
+        def get_current_device(self):
+            return capability  # Triton keeps a target and a cache per device
+
+        def get_current_stream(self, device):
+            return 0
+
+    kernels = []
+
+    def compile_only(kernel, grid):
+        return lambda *args, **kwargs: kernels.append(kernel.warmup(*args, grid=grid, **kwargs))
+
+    triton.runtime.driver.set_active(Driver())
+    triton.JITFunction.__getitem__ = compile_only
+    launch = {"filter": launch_filter, "mask": launch_mask, "loss": launch_loss}[op]
+    launch(getattr(torch, dtype), **sizes)
+    return kernels
+
+
+def case(op, dtype="float32", **sizes):
+    return {"op": op, "dtype": dtype, **sizes}
+
+
+def fits(shared_bytes, dtype, T=0, D=0, hidden=0, window=0, **_):
+    from sild_kernels._triton import spectral
+
+    itemsize = 8 if dtype == "float64" else 4
+    return spectral.fits(T, D, hidden, window, itemsize, shared_bytes)
+
+
+def largest(shared_bytes, start, axis):
+    """The case that doubles one size of `start` for as long as it fits."""
+    while fits(shared_bytes, **(larger := start | {axis: 2 * start[axis]})):
+        start = larger
+    return start
+
+
+def compile_elsewhere(capability, cases):
+    """Compile in a process without the interpreter. Returns each case's list of kernels."""
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
+    command = [sys.executable, __file__, str(capability), json.dumps(cases)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def check_shared_memory(capability, cases):
+    """Each kernel fits the device, and `fits` refuses any device with a byte less than it uses."""
+    compiled = compile_elsewhere(capability, cases)
+    for each, kernels in zip(cases, compiled, strict=True):
+        for kernel in kernels:
+            assert kernel["shared"] <= SHARED_BYTES[capability], (each, kernel)
+            if each["op"] != "loss":
+                assert not fits(kernel["shared"] - 1, **each), (each, kernel)
+            assert not kernel["atomics"], (each, kernel)
+    return compiled
+
+
+@pytest.mark.parametrize(("T", "D"), WORKLOADS)
+def test_the_benchmark_workloads_fit_an_h100(T, D):
+    for hidden, window in [(0, 0), (D, 0), (2 * D, 0), (D, 6), (2 * D, 6)]:
+        assert fits(SHARED_BYTES[90], **case("filter", T=T, D=D, hidden=hidden, window=window))
+
+
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_windows_to_32_fit_at_any_length(capability):
+    each = case("filter", T=100_000, D=16, hidden=32, window=32)
+    assert fits(SHARED_BYTES[capability], **each)
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles(capability):
+    cases = [
+        case("filter", T=16, D=16, hidden=32),
+        case("filter", T=17, D=32, hidden=64, split=True),
+        case("filter", T=17, D=32, hidden=64, window=6),
+        case("filter", "bfloat16", T=23, D=5, hidden=7, gradients="variant"),
+        case("filter", "float16", T=1, D=1, hidden=1, window=1, gradients="invariant"),
+        case("filter", "float64", T=1, D=3, hidden=5),
+        case("filter", "float64", T=9, D=3, hidden=5, window=3),
+        case("mask", T=24, D=16),
+        case("loss", P=1000, S=1000),
+        case("loss", "float64", P=1, S=2),
+        case("loss", P=1000, S=100, C=23),
+        case("loss", "bfloat16", P=1, S=2, C=1),
+    ]
+    compiled = check_shared_memory(capability, cases)
+    sources = (ROOT / "sild_kernels" / "_triton").glob("*.py")
+    defined = {
+        name for path in sources for name in re.findall(r"def (\w+_kernel)\(", path.read_text())
+    }
+    assert {kernel["name"] for kernels in compiled for kernel in kernels} == defined
+
+
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_the_largest_inputs_that_fit_compile_within_shared_memory(capability):
+    small = case("filter", T=15, D=16, hidden=32)
+    cases = [
+        largest(SHARED_BYTES[capability], small | {"dtype": "float16"}, "T"),
+        largest(SHARED_BYTES[capability], small, "D"),
+        largest(SHARED_BYTES[capability], small | {"window": 2}, "hidden"),
+        largest(SHARED_BYTES[capability], case("mask", T=15, D=16), "T"),
+    ]
+    check_shared_memory(capability, cases)
+
+
+def test_new_lengths_and_node_counts_reuse_the_kernels():
+    filters = [case("filter", T=T, N=N, D=16, hidden=32) for T, N in [(16, 3), (1, 16), (31, 1)]]
+    windows = [each | {"window": 1} for each in filters]
+    losses = [case("loss", P=P, S=S) for P, S in [(1, 2), (16, 16), (5000, 999)]]
+    compiled = compile_elsewhere(90, filters + windows + losses)
+    for first in (0, 3, 6):
+        assert compiled[first] == compiled[first + 1] == compiled[first + 2]
+
+
+if __name__ == "__main__":
+    report = [
+        [
+            {
+                "name": kernel.name,
+                "hash": kernel.hash,
+                "shared": kernel.metadata.shared,
+                "atomics": bool(re.search(r"\b(atom|red)\.", kernel.asm["ptx"])),
+            }
+            for kernel in compile_launches(int(sys.argv[1]), **each)
+        ]
+        for each in json.loads(sys.argv[2])
+    ]
+    print(json.dumps(report))
