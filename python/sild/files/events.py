@@ -1,0 +1,77 @@
+"""What an edge file holds, and the report on it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from .timeline import FEW_TIMES, Timeline
+
+_LISTED = 40  # Snapshots in the text report; more are cut short in the middle.
+_BAR = 30
+
+
+@dataclasses.dataclass(eq=False)
+class Events:
+    ids: pl.Series  # [N], String: each node's id
+    edge_index: np.ndarray  # [2, E], int64: a column per row of the file, not symmetrised
+    snapshot: np.ndarray  # [E], int64
+    weight: np.ndarray | None  # [E], float32
+    timeline: Timeline
+    targets: np.ndarray | None  # [N], bool, if no node is both a source and a target
+    notes: list[str]
+    columns: dict[str, str]  # The column read for each role.
+    directed: bool
+    needs_cut: bool = False  # Too many distinct times to train on; only `inspect` sees this.
+
+    @property
+    def num_snapshots(self) -> int:
+        return self.timeline.count
+
+    def summary(self) -> dict[str, Any]:
+        source, target = self.edge_index
+        if not self.directed:
+            source, target = np.minimum(source, target), np.maximum(source, target)
+        links = pl.DataFrame({"pair": source * len(self.ids) + target, "t": self.snapshot})
+        listed = range(0 if self.needs_cut else self.num_snapshots)
+        return {
+            "nodes": len(self.ids),
+            "events": len(source),
+            "snapshots": self.num_snapshots,
+            "columns": self.columns,
+            "directed": self.directed,
+            "target_nodes": None if self.targets is None else int(self.targets.sum()),
+            "loops": int((source == target).sum()),
+            "repeats": len(source) - links.n_unique(),
+            "first": self.timeline.label(0),
+            "last": self.timeline.label(self.num_snapshots - 1),
+            "counts": np.bincount(self.snapshot, minlength=len(listed))[: len(listed)].tolist(),
+            "labels": [self.timeline.label(t) for t in listed],
+            "notes": self.notes,
+        }
+
+    def describe(self) -> str:
+        return describe(self.summary())
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """The text form of `Events.summary`."""
+    s, counts = summary, summary["counts"]
+    sides = "" if s["target_nodes"] is None else f" ({s['target_nodes']:,} only targets)"
+    uncut = "" if counts else f" distinct times (more than {FEW_TIMES} need a cut)"
+    lines = [
+        f"columns    {', '.join(f'{role} = {name}' for role, name in s['columns'].items())}",
+        f"nodes      {s['nodes']:,}{sides}",
+        f"events     {s['events']:,}, {'directed' if s['directed'] else 'undirected'}; "
+        f"{s['loops']:,} loops, {s['repeats']:,} repeats within a snapshot",
+        f"snapshots  {s['snapshots']:,}{uncut}, from {s['first']} to {s['last']}",
+    ]
+    width, most = max(map(len, s["labels"]), default=0), max(counts, default=1)
+    bars = [
+        f"  {label:<{width}} {count:>10,} {'#' * -(-count * _BAR // most)}".rstrip()
+        for label, count in zip(s["labels"], counts, strict=True)
+    ]
+    if len(bars) > _LISTED:
+        bars[_LISTED // 2 : -_LISTED // 2] = [f"  ... {len(bars) - _LISTED:,} more"]
+    return "\n".join(lines + bars + [f"note: {note}" for note in s["notes"]])

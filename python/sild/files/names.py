@@ -1,0 +1,25 @@
+"""The column names that need no flag."""
+
+import re
+
+_NODE = "node vertex user author paper account person"
+USUAL = {
+    "source": "source src from sender u node1 id1 head origin user user1 author1 rater caller",
+    "target": "target dst dest destination to tgt trg receiver recipient v i node2 id2 tail item "
+    "user2 author2 ratee callee product movie",
+    "time": "time timestamp ts t date datetime snapshot year month week day unixtime unixts epoch "
+    "period step timestep createdat when",
+    "weight": "weight w rating value amount score count",
+    "label": "label class y category target group",
+    "id": f"id name {_NODE}",
+}
+
+
+def plain(name: str) -> str:
+    """`FromNodeId`, `from_id` and `From` are one name. A unit in brackets is left off."""
+    letters = re.sub(r"[(\[].*[)\]]|[\W_]", "", name.casefold())
+    return re.sub(r"(?<=.)(node)?(id)?$", "", letters, count=1)
+
+
+def is_usual(name: str, *roles: str) -> bool:
+    return any(plain(name) in USUAL[role].split() for role in roles or USUAL)

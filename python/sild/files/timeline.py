@@ -1,0 +1,140 @@
+"""The cuts that turn times into snapshot numbers."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from .options import PERIODS, EdgeOptions
+from .times import Times
+
+FEW_TIMES = 256  # Up to this many distinct times are snapshots as they are.
+_FORMAT = 1
+_UNITS = {"year": "Y", "month": "M", "week": "W", "day": "D", "hour": "h"}
+_MONDAY = 3 * 86_400  # NumPy's weeks start on Thursday, as 1970 did.
+_MOST_SNAPSHOTS = 20_000  # Fifty years of days.
+_BYTES_PER_STATE = 512  # A floor for training: four float32 tensors, 32 wide.
+_GOOD_COUNT = 30  # Enough snapshots for a spectrum and three splits, yet quick to train.
+
+
+def _period(seconds: np.ndarray, every: str) -> np.ndarray:
+    seconds = (seconds // 1).astype(np.int64) + (_MONDAY if every == "week" else 0)
+    return seconds.view("M8[s]").astype(f"M8[{_UNITS[every]}]").view(np.int64)
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    return pl.Series(values).unique().sort().to_numpy()
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Calendar periods (`every`), equal `parts` of `start` to `end`, or else listed `values`."""
+
+    count: int
+    dates: bool
+    start: float
+    end: float
+    every: str | None = None
+    parts: int | None = None
+    values: tuple[float, ...] = ()
+    step: int | None = None  # Between `values`, if they are evenly spaced.
+
+    @classmethod
+    def fit(cls, times: Times, options: EdgeOptions) -> "Timeline":
+        start, end = times.values.min().item(), times.values.max().item()
+        span = cls(1, times.dates, start, end)
+        if options.every and times.dates:
+            return dataclasses.replace(span, every=options.every).extended(times.values)
+        if options.every and not (options.every == "year" and start >= 1000 and end < 3000):
+            raise ValueError(
+                f"--every {options.every} needs dates, but the times run from {start} to {end}: "
+                "use --snapshots T, or add --date-format %s if they are seconds"
+            )
+        if options.snapshots:
+            if start == end and options.snapshots > 1:
+                raise ValueError(f"every row has the time {start}, so --snapshots cannot cut it")
+            if start < end:
+                return dataclasses.replace(span, count=options.snapshots, parts=options.snapshots)
+        years = (times.values // 1).astype(np.int64) if options.every else None
+        values, step = distinct(times.values if years is None else years), None
+        if years is not None:
+            step = 1
+        elif values.dtype.kind == "i" and 1 < len(values) <= FEW_TIMES:
+            gap = int(np.gcd.reduce(np.diff(values)))
+            step = gap if (end - start) // gap < 1.5 * len(values) else None
+        listed = tuple(range(values[0], values[-1] + 1, step) if step else values.tolist())
+        return cls(len(listed), times.dates, listed[0], listed[-1], values=listed, step=step)
+
+    def index(self, times: np.ndarray) -> np.ndarray:
+        """Each time's snapshot: negative before the first, and maybe `count` or more after."""
+        if self.every:
+            return _period(times, self.every) - _period(np.array([self.start]), self.every)
+        if self.parts:
+            share = (times - self.start) / (self.end - self.start)
+            return np.ceil(share * self.parts).astype(np.int64) - (share != 0)
+        if self.step:
+            return ((times - self.start) // self.step).astype(np.int64)
+        return np.searchsorted(self.values, times, side="right") - 1
+
+    def extended(self, times: np.ndarray) -> "Timeline":
+        """The same cuts, continued until they hold `times`."""
+        if self.values and not self.step:
+            values = self.values + tuple(distinct(times[times > self.values[-1]]).tolist())
+            return dataclasses.replace(self, count=len(values), values=values)
+        last = int(self.index(times.max(keepdims=True))[0])
+        return dataclasses.replace(self, count=max(self.count, last + 1))
+
+    def label(self, t: int) -> str:
+        """Snapshot t's period, or the time at which it starts."""
+        if self.every:
+            period = _period(np.array([self.start]), self.every) + t
+            start = period.view(f"M8[{_UNITS[self.every]}]")[0]
+            if self.every == "week":
+                start = start.astype("M8[D]") - np.timedelta64(_MONDAY // 86_400, "D")
+            return str(start) + (":00" if self.every == "hour" else "")
+        if self.parts:
+            return self.show(self.start + t * (self.end - self.start) / self.parts)
+        if self.step:
+            return self.show(self.start + t * self.step)
+        if t < self.count:
+            return self.show(self.values[t])
+        return f"{self.show(self.values[-1])} + {t - self.count + 1}"
+
+    def show(self, time: float) -> str:
+        if self.dates:
+            return str(np.datetime64(int(time // 1), "s")).removesuffix("T00:00:00")
+        return str(time) if isinstance(time, int) else f"{time:.12g}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": _FORMAT, **vars(self), "values": list(self.values)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Timeline":
+        fields = {**data, "values": tuple(data["values"])}
+        if (version := fields.pop("format")) > _FORMAT:
+            raise ValueError(f"this timeline was saved in format {version}: upgrade sild-kernels")
+        return cls(**fields)
+
+
+def most_snapshots(nodes: int) -> int:
+    """How many snapshots of this many nodes a model could hold in this machine's memory."""
+    states = 2**31 - 1
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        states = min(states, memory // _BYTES_PER_STATE)
+    return max(1, min(_MOST_SNAPSHOTS, states // nodes))
+
+
+def advice(times: Times, nodes: int) -> str:
+    """A flag that suits these times."""
+    most = most_snapshots(nodes)
+    if times.dates:
+        ends = np.array([times.values.min(), times.values.max()])
+        counts = {every: int(np.ptp(_period(ends, every))) + 1 for every in PERIODS}
+        suited = [p for p, n in counts.items() if _GOOD_COUNT / 3 <= n <= min(most, FEW_TIMES)]
+        if suited:
+            every = min(suited, key=lambda period: abs(np.log(counts[period] / _GOOD_COUNT)))
+            return f"pass --every {every} ({counts[every]} snapshots), or --snapshots T"
+    return f"pass --snapshots {min(_GOOD_COUNT, most)}"
