@@ -161,6 +161,7 @@ def test_the_same_bits_on_every_run(dense_device, classes, S):
 
 @pytest.mark.parametrize("spoiled", [0, 1], ids=["logits", "variant_logits"])
 @pytest.mark.parametrize(("classes", "S"), [(None, 3), (None, 60), (5, 3)])
+@pytest.mark.filterwarnings("ignore:All-NaN:RuntimeWarning", "ignore:invalid value:RuntimeWarning")
 def test_a_nan_reaches_the_loss(dense_device, classes, S, spoiled):
     inputs = [each.to(dense_device) for each in make_inputs(classes, 6, S)]
     inputs[spoiled].view(-1)[-2] = math.nan
@@ -168,6 +169,7 @@ def test_a_nan_reaches_the_loss(dense_device, classes, S, spoiled):
 
 
 @pytest.mark.parametrize("label", [-100, 5, 2**40])
+@pytest.mark.filterwarnings("ignore:All-NaN:RuntimeWarning", "ignore:invalid value:RuntimeWarning")
 def test_a_class_out_of_range(dense_device, label):
     logits, variant_logits, target = (each.to(dense_device) for each in make_inputs(5, 6, 3))
     target[4] = label
