@@ -113,6 +113,13 @@ def test_equal_gates_give_zero(dense_device, classes):
     assert not logits.grad.any()
 
 
+def test_changes_that_cancel_across_the_pairs(dense_device):
+    logits, variant_logits, target = make_inputs(None, 200, 40, centre=-10, spread=1)
+    # Under a gate near zero, each pair's loss moves against its twin's.
+    logits = torch.cat([logits, -logits * (1 + 1e-4 * torch.randn(200))])
+    check(dense_device, logits, variant_logits, target.repeat(2))
+
+
 def test_soft_targets_and_logits_of_zero(dense_device):
     logits, variant_logits, _ = make_inputs(None, 50, 40)
     logits[::5] = 0

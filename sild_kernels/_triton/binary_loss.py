@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from .gates import gate_change, log_gate, store_variance, sum_partials
-from .precise import expm1, log1p
+from .precise import SERIES_RADIUS, expm1, expm1_tail, log1p_tail
 
 # The half-width of the strip that the error bound uses, a little inside the poles at pi / 2.
 _STRIP = tl.constexpr(1.4)
@@ -47,12 +47,11 @@ def _header(state: tl.tensor) -> tl.tuple:
 def _load_pairs(
     logits: tl.tensor, target: tl.tensor, p: tl.tensor, P: tl.tensor, reference: tl.tensor
 ) -> tl.tuple:
-    """Return |z|, sign(z), the loss's slope in g |z| once that is large, and q."""
+    """Return |z|, sign(z), the loss's slope in g |z| once that is large, and q in float64."""
     y = tl.load(target + p, p < P, 0.0)
     z = tl.load(logits + p, p < P, 0.0).to(y.dtype)
-    # Near g = 0 the two terms of the change cancel, so a bias in a fast exp would not average out.
     q = 1 / (1 + tl.exp(reference * tl.abs(z).to(tl.float64)))
-    return tl.abs(z), tl.where(z < 0, -1.0, 1.0), tl.where(z < 0, y, 1 - y), q.to(y.dtype)
+    return tl.abs(z), tl.where(z < 0, -1.0, 1.0), tl.where(z < 0, y, 1 - y), q
 
 
 @triton.jit
@@ -115,7 +114,8 @@ def binary_forward_kernel(
 ) -> None:
     """Program (r, i) sums every R-th tile of pairs into row r of partials, for its node blocks.
 
-    The two series per pair and node limit it.
+    The two series per pair and node limit it. Small steps' first-order terms can cancel almost
+    wholly across the pairs, so those are summed apart, in float64 and once for all BJ nodes.
     """
     acc: tl.constexpr = target.dtype.element_ty
     J, reference = _header(state)
@@ -125,12 +125,19 @@ def binary_forward_kernel(
         j = first + tl.arange(0, BJ)
         delta = tl.load(deltas + j, j < J, 0.0).to(acc)
         total = tl.zeros([BJ, BP], acc)
+        linear = tl.zeros([1, BP], tl.float64)
+        largest = tl.max(delta, 0)
         for tile in range(tl.program_id(0), tl.cdiv(P, BP), tl.num_programs(0)):
             p = tl.cast(tile, tl.int64) * BP + tl.arange(0, BP)[None, :]
             size, _sign, slope, q = _load_pairs(logits, target, p, P, reference)
+            small = size * largest < SERIES_RADIUS
+            linear += tl.where(small, size.to(tl.float64) * (slope.to(tl.float64) - q), 0.0)
             step = delta[:, None] * size
-            total += step * slope + log1p(q * expm1(-step))
-        tl.store(row + j, tl.sum(total.to(tl.float64), 1), j < J)
+            shrink = q.to(acc) * expm1(-step)
+            rest = tl.where(small, q.to(acc) * expm1_tail(-step), step * slope + shrink)
+            total += rest + log1p_tail(shrink)
+        change = tl.sum(total.to(tl.float64), 1) + delta.to(tl.float64) * tl.sum(linear)
+        tl.store(row + j, change, j < J)
 
 
 @triton.jit(do_not_specialize=["P", "S", "R"])
@@ -204,6 +211,7 @@ def binary_backward_kernel(
     deltas, slopes, _nodes, _positions = _fields(state, S)
     p = tl.program_id(0).to(tl.int64) * BP + tl.arange(0, BP)
     size, sign, slope, q = _load_pairs(logits, target, p, P, reference)
+    q = q.to(acc)
     scale = tl.load(grad_loss).to(tl.float64)
     total = tl.zeros([BP], tl.float64)
     for j in range(J):

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from .gates import gate_change, log_gate, store_variance, sum_partials
-from .precise import SERIES_RADIUS, expm1_series, log1p
+from .precise import SERIES_RADIUS, expm1_tail, log1p
 
 
 @triton.jit
@@ -85,7 +85,7 @@ def _sample(deltas: tl.tensor, s: tl.tensor, rows: tl.tuple, C: tl.constexpr) ->
     total = tl.sum(weight, 0, keep_dims=True)
     # A peak above 1 puts growth out of log1p's range either way; the cap avoids overflow.
     direct = weight * tl.exp(tl.minimum(peak, 1.0)) - p0
-    excess = tl.where(tl.abs(d) < SERIES_RADIUS, p0 * expm1_series(d), direct)
+    excess = tl.where(tl.abs(d) < SERIES_RADIUS, p0 * (d + expm1_tail(d)), direct)
     growth = tl.sum(excess, 0, keep_dims=True)
     near = (growth >= -0.5) & (growth <= 1)
     loss_change = tl.where(near, log1p(growth), peak + tl.log(total))

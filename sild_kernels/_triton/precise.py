@@ -20,28 +20,34 @@ def _inverse_factorial(n: int) -> float:
 
 
 @triton.jit
-def expm1_series(x: tl.tensor) -> tl.tensor:
-    """exp(x) - 1 for |x| up to SERIES_RADIUS."""
+def expm1_tail(x: tl.tensor) -> tl.tensor:
+    """exp(x) - 1 - x for |x| up to SERIES_RADIUS."""
     TERMS: tl.constexpr = _EXPM1_TERMS_64 if x.dtype == tl.float64 else _EXPM1_TERMS_32
     series = x * _inverse_factorial(TERMS)
-    for n in tl.static_range(TERMS - 1, 0, -1):
+    for n in tl.static_range(TERMS - 1, 1, -1):
         series = (series + _inverse_factorial(n)) * x
-    return series
+    return series * x
 
 
 @triton.jit
 def expm1(x: tl.tensor) -> tl.tensor:
     """exp(x) - 1."""
-    return tl.where(tl.abs(x) < SERIES_RADIUS, expm1_series(x), tl.exp(x) - 1)
+    return tl.where(tl.abs(x) < SERIES_RADIUS, x + expm1_tail(x), tl.exp(x) - 1)
 
 
 @triton.jit
-def log1p(x: tl.tensor) -> tl.tensor:
-    """log(1 + x) for x from -1/2 to 1, as 2 atanh(x / (2 + x))."""
+def log1p_tail(x: tl.tensor) -> tl.tensor:
+    """log(1 + x) - x for x from -1/2 to 1, by the series of 2 atanh(x / (2 + x))."""
     TERMS: tl.constexpr = _LOG1P_TERMS_64 if x.dtype == tl.float64 else _LOG1P_TERMS_32
     ratio = x / (2 + x)
     square = ratio * ratio
     series = tl.zeros_like(x)
-    for n in tl.static_range(TERMS - 1, -1, -1):
+    for n in tl.static_range(TERMS - 1, 0, -1):
         series = series * square + 2 / (2 * n + 1)
-    return ratio * series
+    return ratio * (series * square - x)
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    """log(1 + x) for x from -1/2 to 1."""
+    return x + log1p_tail(x)
