@@ -80,10 +80,11 @@ def _draw(
     shown = links.paired & ((links.gap < 0) | (links.mirror == 0))
     area = 4 + 60 * links.edges[shown] / links.edges.max()
     mirror.scatter(sides[shown].numpy(), others[shown].numpy(), area.numpy(), alpha=0.5)
-    decade, most = float(10 ** links.density.min().log10().floor()), float(links.density.max())
+    # Linear up to just past a power of ten, so that no tick crowds the one at zero.
+    linear, most = 1.01 * 10 ** int(links.density.min().log10().floor()), float(links.density.max())
     mirror.plot([0, most], [0, most], "--", color="grey", label="symmetric")
-    mirror.set_xscale("symlog", linthresh=decade)
-    mirror.set_yscale("symlog", linthresh=decade)
+    mirror.set_xscale("symlog", linthresh=linear)
+    mirror.set_yscale("symlog", linthresh=linear)
     mirror.legend()
     figure.savefig(path, dpi=110)
 

@@ -48,7 +48,7 @@ def _check(graph: TimedGraph, model: str, first: str, epochs: int) -> None:
 def fit(
     graph: TimedGraph, model: str, first: str, seed: int = 0, epochs: int | None = None
 ) -> dict[str, Any]:
-    """Trains on the graph's device, and reports the last epoch with the best validation accuracy."""
+    """Trains on the graph's device, and reports the last of the best validation epochs."""
     epochs = EPOCHS if epochs is None else epochs
     _check(graph, model, first, epochs)
     torch.manual_seed(seed)
