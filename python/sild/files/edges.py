@@ -105,7 +105,8 @@ def _read(
             f"{table.name}: {timeline.count:,} snapshots of {len(ids):,} nodes cannot fit in "
             f"memory: {remedy}"
         )
-    edge_index, snapshot = nodes.reshape(2, -1), timeline.index(times.values)
+    edge_index = nodes.reshape(2, -1)
+    snapshot = times.values if needs_cut else timeline.index(times.values)
 
     sides = np.zeros((2, len(ids)), bool)
     sides[0, edge_index[0]] = sides[1, edge_index[1]] = True
@@ -139,7 +140,7 @@ def read_events(
     """
     events = _read(path, options or EdgeOptions(), ids, timeline)
     if events.needs_cut:
-        raise ValueError(events.notes[-1])
+        raise ValueError(events.notes[-1])  # The advice.
     return events
 
 

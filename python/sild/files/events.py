@@ -23,7 +23,7 @@ class Events:
     notes: list[str]
     columns: dict[str, str]  # The column read for each role.
     directed: bool
-    needs_cut: bool = False  # Too many distinct times to train on; only `inspect` sees this.
+    needs_cut: bool = False  # Only in `inspect`: too many distinct times, which `snapshot` holds.
 
     @property
     def num_snapshots(self) -> int:
@@ -34,7 +34,9 @@ class Events:
         if not self.directed:
             source, target = np.minimum(source, target), np.maximum(source, target)
         links = pl.DataFrame({"pair": source * len(self.ids) + target, "t": self.snapshot})
-        listed = range(0 if self.needs_cut else self.num_snapshots)
+        counts = []
+        if not self.needs_cut:
+            counts = np.bincount(self.snapshot, minlength=self.num_snapshots).tolist()
         return {
             "nodes": len(self.ids),
             "events": len(source),
@@ -46,8 +48,8 @@ class Events:
             "repeats": len(source) - links.n_unique(),
             "first": self.timeline.label(0),
             "last": self.timeline.label(self.num_snapshots - 1),
-            "counts": np.bincount(self.snapshot, minlength=len(listed))[: len(listed)].tolist(),
-            "labels": [self.timeline.label(t) for t in listed],
+            "counts": counts,
+            "labels": [self.timeline.label(t) for t in range(len(counts))],
             "notes": self.notes,
         }
 

@@ -42,7 +42,8 @@ def number_ids(
 def lookalikes(ids: pl.Series) -> list[str]:
     """Notes on ids that a spreadsheet or a typist may have changed."""
     notes = []
-    key = ids.str.to_lowercase().str.strip_chars_start("0").str.strip_suffix(".0")
+    key = ids.str.normalize("NFKC").str.to_lowercase()
+    key = key.str.strip_chars_start("0").str.replace(r"\.0?$", "")
     if not (key == ids).all() and (same := key.is_duplicated()).any():
         a, b = ids.filter(key == key.filter(same)[0])[:2]
         notes.append(f"ids are compared as written, so {a!r} and {b!r} are two nodes")

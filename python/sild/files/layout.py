@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .names import is_usual
+from .names import is_usual, plain
 
 _SAMPLE = 60  # Rows that vote on the layout: enough to outnumber any title.
 _REMARK = re.compile(r'\s*"?[#%]+(\s|$)')
@@ -30,7 +30,10 @@ class _Line(NamedTuple):
 
 def cells(line: str, separator: str) -> list[str]:
     line = line.replace("\t", " ").strip() if separator == " " else line
-    row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # With the wrong separator, a wide row is one cell too long for the module.
+        row = [line]
     return [cell.strip() for cell in row]
 
 
@@ -60,30 +63,43 @@ def _shape(lines: list[str]) -> tuple[str, int]:
     return best, votes[best][1]
 
 
+def _is_text(row: list[str]) -> bool:
+    return not any(_VALUE.fullmatch(cell) for cell in row)
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _known(row: list[str], given: list[str]) -> int:
+    return sum(is_usual(cell) or cell.casefold() in given for cell in row)
+
+
+def _bare_titles(rows: list[list[str]]) -> int:
+    """Lines of words above a headerless table of numbers cannot be its rows."""
+    count = len(list(itertools.takewhile(_is_text, rows)))
+    numbers = all(_VALUE.fullmatch(cell) for row in rows[count:] for cell in row if cell)
+    return count if numbers and count < len(rows) else 0
+
+
 def _find_header(rows: list[list[str]], given: list[str]) -> int | None:
-    def is_text(row: list[str]) -> bool:
-        return not any(_VALUE.fullmatch(cell) for cell in row)
-
-    def filled(row: list[str]) -> int:
-        return sum(map(bool, row))
-
-    usual_fill = Counter(map(filled, rows)).most_common(1)[0][0]
-    full = [i for i, row in enumerate(rows) if filled(row) >= usual_fill]
+    usual_fill = Counter(map(_filled, rows)).most_common(1)[0][0]
+    full = [i for i, row in enumerate(rows) if _filled(row) >= usual_fill]
     for i, row in enumerate(rows):
-        named = sum(is_usual(cell) or cell.casefold() in given for cell in row)
-        if named >= 2 and is_text(row) and len(row) >= usual_fill:
+        if _known(row, given) >= (2 if _is_text(row) else 3) and len(row) >= usual_fill:
             return i
-        if i > full[0] + 2 or (i in full and not is_text(row)):
+        if i > full[0] + 2 or (i in full and not _is_text(row)):
             break
-    first = next(i for i, row in enumerate(rows) if filled(row) >= min(2, usual_fill))
+    first = next(i for i, row in enumerate(rows) if _filled(row) >= min(2, usual_fill))
     for i in (full[0], first):
         row, below = rows[i], rows[i + 1 :]
         values = Counter(j for r in below for j, cell in enumerate(r) if _VALUE.fullmatch(cell))
         over_values = any(2 * n > len(below) and any(row[j : j + 1]) for j, n in values.items())
         numbered = len(row) > 1 and row[1:] == [str(j) for j in range(len(row) - 1)]
-        if is_text(row) and (over_values or is_usual(row[0], "id")) and len(row) >= usual_fill:
+        if _is_text(row) and (over_values or is_usual(row[0], "id")) and len(row) >= usual_fill:
             return i
-        if numbered and (not row[0] or is_usual(row[0], "id")):  # As pandas writes an array.
+        # Numbers as names, as pandas writes an array.
+        if plain(row[0]) in ("id", "node") or (numbered and not row[0]):
             return i
     return None
 
@@ -98,12 +114,13 @@ def find_layout(text: str, given: list[str]) -> Layout | None:
     lines = [line for line in lines if not is_comment(line.text, separator, width)] or lines
     rows = [cells(line.text, separator) for line in lines]
     at = _find_header(rows, given)
+    titles = lines[: _bare_titles(rows) if at is None else at]
+    notes = [f"line {line.number} is taken as a title: {line.text!r}" for line in titles]
     if at is not None:
-        notes = [f"line {line.number} is taken as a title: {line.text!r}" for line in lines[:at]]
         start = lines[at].start + len(lines[at].text) + 1
         return Layout(separator, max(width, len(rows[at])), rows[at], start, notes)
     for line in itertools.takewhile(lambda line: line.start < lines[0].start, _lines(text)):
         row = cells(line.text.lstrip("#% \t"), separator)  # SNAP puts its header in a comment.
-        if len(row) == width and sum(is_usual(c) or c.casefold() in given for c in row) >= 2:
+        if len(row) == width and _known(row, given) >= 2:
             return Layout(separator, width, row, lines[0].start, [])
-    return Layout(separator, width, None, 0, [])
+    return Layout(separator, width, None, lines[len(titles)].start if titles else 0, notes)

@@ -4,9 +4,10 @@ import re
 
 _NODE = "node vertex user author paper account person"
 USUAL = {
-    "source": "source src from sender u node1 id1 head origin user user1 author1 rater caller",
+    "source": "source src from sender u node1 id1 head origin user user1 author1 rater caller "
+    "nodea usera persona person1",
     "target": "target dst dest destination to tgt trg receiver recipient v i node2 id2 tail item "
-    "user2 author2 ratee callee product movie",
+    "user2 author2 ratee callee product movie nodeb userb personb person2",
     "time": "time timestamp ts t date datetime snapshot year month week day unixtime unixts epoch "
     "period step timestep createdat when",
     "weight": "weight w rating value amount score count",

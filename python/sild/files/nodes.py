@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from .edges import times_on
-from .ids import number_ids
+from .ids import lookalikes, number_ids
 from .numbers import to_float32
 from .options import EdgeOptions
 from .table import PathLike, Table, read_table
@@ -27,12 +27,16 @@ class Labels:
 def _join(path: PathLike, known: pl.Series) -> tuple[Table, pl.Series, np.ndarray, list[int]]:
     """The table, all ids, each row's node, and the columns other than the id."""
     table = read_table(path)
-    if len(table.columns) < 2:
-        raise ValueError(f"{table.name} has one column: it needs a node's id, then its values")
     key = table.usual("id", table.columns) or next(iter(table.columns))
     if not table.has_header:
         table.notes.append(f"no header: took column {key} as the id")
     names = table.ids(key)
+    # An accent may be one character in one file and two in the other.
+    accented = known.filter(known.str.len_bytes() != known.str.len_chars())
+    for form in ("NFC", "NFD"):
+        respelt = dict(zip(accented.str.normalize(form), accented, strict=True))
+        if respelt:
+            names = names.zip_with(names.is_in(known.implode()), names.replace(respelt))
     ids, node = number_ids(names, known)
     if len(known) and node.min() >= len(known):
         raise ValueError(
@@ -41,7 +45,14 @@ def _join(path: PathLike, known: pl.Series) -> tuple[Table, pl.Series, np.ndarra
         )
     if new := len(ids) - len(known):
         table.notes.append(f"ids with no edges, such as {ids[len(known)]!r}, added: {new:,}")
-    return table, ids, node, [number for number in table.columns if number != key]
+        table.notes += lookalikes(ids)
+    free = [number for number in table.columns if number != key]
+    if table.has_header and key > 1 and table.columns.get(1, names).name in ("1", "Unnamed: 0"):
+        table.notes.append("the unnamed first column is taken as row numbers, and left out")
+        free.remove(1)
+    if not free:
+        raise ValueError(f"{table.name} has one column: it needs a node's id, then its values")
+    return table, ids, node, free
 
 
 def _reject_repeats(table: Table, ids: pl.Series, node: np.ndarray, **more: np.ndarray) -> None:

@@ -29,5 +29,7 @@ def to_floats(table: Table, column: pl.Series) -> pl.Series:
 def to_float32(table: Table, column: pl.Series) -> pl.Series:
     values = to_floats(table, column).cast(pl.Float32)
     problem = "is not a finite number: write it like -1234.5, with no unit or thousands separator"
+    if values.null_count() == len(values):
+        problem = "is not a number: encode the column as numbers, or leave it out"
     table.reject(column, ~values.is_finite().fill_null(False), problem)
     return values

@@ -16,7 +16,8 @@ from .layout import Layout, find_layout, is_comment
 from .names import USUAL, is_usual, plain
 
 PathLike = str | os.PathLike[str]
-FORMULA = r"'*[=+\-@]"  # How a cell starts that `write_table` guards with an apostrophe.
+# How a cell starts that `write_table` guards with an apostrophe: like a formula or a comment.
+GUARDED = r"'*(?:[=+\-@]|[#%]+(?:\s|$))"
 
 
 @dataclasses.dataclass
@@ -121,7 +122,7 @@ def _from_text(name: str, text: str, given: list[str]) -> Table:
     if not body.isascii() or any(c in body for c in ' \t"' if c != layout.separator):
         frame = frame.with_columns(values.str.strip_chars().replace("", None))
     if "'" in body:
-        frame = frame.with_columns(values.str.replace(f"^'({FORMULA})", "${1}"))
+        frame = frame.with_columns(values.str.replace(f"^'({GUARDED})", "${1}"))
     frame = frame.filter(pl.any_horizontal(values.is_not_null()))
     titles = (layout.header or []) + [""] * layout.width
     columns = {
@@ -135,18 +136,18 @@ def _from_text(name: str, text: str, given: list[str]) -> Table:
 
 def _tidy(body: str, layout: Layout) -> str:
     """Empties comment lines, which keeps the line numbers, and closes up runs of spaces."""
-    skipped = 0
+    skipped = []
 
     def blank(match: re.Match[str]) -> str:
-        nonlocal skipped
-        comment = is_comment(match[1], layout.separator, layout.width)
-        skipped += comment
-        return "\n" if comment else match[0]
+        if not is_comment(match[1], layout.separator, layout.width):
+            return match[0]
+        skipped.append(match[1])
+        return "\n"
 
     if "#" in body or "%" in body:
         body = re.sub(r'\n([ \t]*"?[#%].*)', blank, "\n" + body)[1:]
     if skipped:
-        layout.notes.append(f"comment lines skipped: {skipped:,}")
+        layout.notes.append(f"comment lines skipped: {len(skipped):,}, the last {skipped[-1]!r}")
     if layout.separator == " ":
         spaced = pl.Series([body.replace("\t", " ")]).str.replace_all("  +", " ")
         body = spaced.str.replace_all(" \n ?|\n ", "\n").item().lstrip(" ")

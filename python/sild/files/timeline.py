@@ -50,7 +50,8 @@ class Timeline:
         if options.every and not (options.every == "year" and start >= 1000 and end < 3000):
             raise ValueError(
                 f"--every {options.every} needs dates, but the times run from {start} to {end}: "
-                "use --snapshots T, or add --date-format %s if they are seconds"
+                "use --snapshots T, add --date-format %s if they are seconds, or format a "
+                "spreadsheet's day numbers as dates"
             )
         if options.snapshots:
             if start == end and options.snapshots > 1:

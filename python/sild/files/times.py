@@ -18,6 +18,7 @@ _CLOCKS = [""] + [
     for gap in " T"
     for clock in ("%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 ]
+_NUMBER = r"^[-+\u2212]?\d*[.,]?\d+([eE][-+]?\d+)?$"
 _YEAR_1000 = -30_610_224_000 * 10**6  # Anything earlier is a two-digit year read as four.
 _UNIX_SECONDS = 10**8, 2**32  # 1973 to 2106: numbers in this range are taken as dates.
 _UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
@@ -88,7 +89,7 @@ def read_times(table: Table, number: int, date_format: str | None) -> Times:
     if not whole.has_nulls():
         return Times(whole.to_numpy(), date_format is not None)
     text = column.cast(pl.String)
-    if to_floats(table, text.head(100)).is_null().mean() > 0.5:  # type: ignore[operator]
+    if 2 * text.head(100).str.contains(_NUMBER).sum() < min(100, len(text)):
         return Times(_divide(_read_dates(table, text).to_numpy(), 10**6), True)
     values = to_floats(table, text)
     bad = ~(values.abs() < 2**63).fill_null(False)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from .table import FORMULA, PathLike
+from .table import GUARDED, PathLike
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)$"
 
 
 def _guarded(text: pl.Series) -> pl.Series:
     """A spreadsheet keeps a cell as text if it starts with an apostrophe."""
-    risky = text.str.contains(f"^{FORMULA}") & ~text.str.contains(_NUMBER)
+    risky = text.str.contains(f"^{GUARDED}") & ~text.str.contains(_NUMBER)
     return ("'" + text).zip_with(risky.fill_null(False), text).alias(text.name)
 
 
