@@ -1,0 +1,96 @@
+// The weighted gather and the per-pair dot product.
+//
+// A thread owns a stretch of rows and keeps a strip of one row's sum in registers. Both kernels are
+// bound by fetching source rows from memory, so they prefetch those of the edges ahead.
+#include <limits>
+
+#include "cpu/spans.h"
+
+namespace sild::SILD_LEVEL {
+namespace {
+
+constexpr int kWidestStrip = 8;  // vectors: half of AVX2's registers
+
+template <class T, int kCount>
+void gather_strip(const Gather& shared, const Stretch& stretch, int64_t offset,
+                  const First<Acc<T>> last) {
+  using A = Acc<T>;
+  const Gather args = shared;  // A copy, which the stores below cannot alias.
+  const A* weight = static_cast<const A*>(args.weight);
+  const int64_t stride = args.x.row_stride, size = (kCount - 1) * kLanes<A> + last.count;
+  stretch.each(args.csr, args.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
+    const T* x = args.x.at<T>(block) + offset;
+    Strip<A, kCount> sum;
+    for (int64_t e = span.begin; e < span.end; ++e) {
+      const T* ahead = x + column_ahead(args.csr, e) * stride;
+      unroll<(kCount * kLanes<A> * sizeof(T) + 63) / 64>(
+          [&](auto line) SILD_LAMBDA { __builtin_prefetch(ahead + line * (64 / sizeof(T))); });
+      __builtin_prefetch(ahead + size - 1);
+      sum.add(splat<A>(weight ? weight[e] : 1), sum.read(x + args.csr.col[e] * stride, last));
+    }
+    if (span.is_piece()) {
+      sum.write(static_cast<A*>(args.partial) + span.piece * args.width + offset, last);
+    } else {
+      sum.write(static_cast<T*>(args.out) + span.row * args.width + offset, last);
+    }
+  });
+}
+
+template <class T>
+void gather(const Gather& args, int threads) {
+  prefer_huge_pages(args.out, args.csr.num_rows * args.width * sizeof(T));
+  const int64_t strip = std::min<int64_t>(args.width, kWidestStrip * kLanes<Acc<T>>);
+  for_strips<Acc<T>, kWidestStrip>(args.width, [&](auto count, int64_t offset, auto last) {
+    for_stretches(args.csr, args.block_rows, strip, threads, [&](const Stretch& stretch) {
+      gather_strip<T, decltype(count)::value>(args, stretch, offset, last);
+    });
+  });
+  merge_hubs(args.csr, args.width, threads, MergeGather<T>{args});
+}
+
+template <class T>
+void edge_dot(const EdgeDot& shared, int threads) {
+  using A = Acc<T>;
+  const int64_t cost = std::max<int64_t>(2 * shared.width, 16);
+  parallel_ranges(shared.num_pairs, cost, threads, [&](int64_t begin, int64_t end) {
+    const EdgeDot args = shared;
+    const int64_t whole = std::max<int64_t>(args.width - 1, 0) / kLanes<A> * kLanes<A>;
+    const int64_t fetched = std::min<int64_t>(args.width, kWidestStrip * kLanes<A>);
+    const First<A> last(int(args.width - whole));
+    A* out = static_cast<A*>(args.out);
+    for (int64_t p = begin; p < end; ++p) {
+      // A prefetch never faults, so these ids need no check.
+      const int64_t ahead = std::min(p + kAhead, args.num_pairs - 1);
+      prefetch(args.a.at<T>(0, int32_t(args.a_ids[ahead])), fetched);
+      prefetch(args.b.at<T>(0, int32_t(args.b_ids[ahead])), fetched);
+      const int64_t i = args.a_ids[p], j = args.b_ids[p];
+      if (uint64_t(i) >= uint64_t(args.a_rows) || uint64_t(j) >= uint64_t(args.b_rows)) {
+        out[p] = std::numeric_limits<A>::quiet_NaN();
+        continue;
+      }
+      const T *a = args.a.at<T>(0, i), *b = args.b.at<T>(0, j);
+      Vec<A> sum = load(a + whole, last) * load(b + whole, last);
+      for (int64_t start = 0; start < whole; start += kPiece * kLanes<A>) {
+        Vec<A> part{};
+        const int64_t stop = std::min<int64_t>(whole, start + kPiece * kLanes<A>);
+        for (int64_t f = start; f < stop; f += kLanes<A>) part += load(a + f) * load(b + f);
+        sum += part;
+      }
+      out[p] = sum_lanes<A>(sum)[0];
+    }
+  });
+}
+
+}  // namespace
+
+template <>
+void run(const Gather& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) { gather<decltype(type)>(args, threads); });
+}
+
+template <>
+void run(const EdgeDot& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) { edge_dot<decltype(type)>(args, threads); });
+}
+
+}  // namespace sild::SILD_LEVEL

@@ -1,0 +1,135 @@
+// Tiles whose lanes are rows (nodes, or predictions) and whose vectors are their columns.
+//
+// In this layout no step of the filter or the loss adds across lanes, any width fills the vectors,
+// and every linear map is one small matrix of scalars times a matrix of vectors.
+#pragma once
+
+#include <vector>
+
+#include "cpu/simd.h"
+
+namespace sild::SILD_LEVEL {
+
+template <class A>
+using Vectors = std::vector<Vec<A>>;
+
+template <class E>
+struct Matrix {
+  E* data;
+  int64_t row_stride, col_stride;
+
+  SILD_INLINE E& operator()(int64_t row, int64_t col) const {
+    return data[row * row_stride + col * col_stride];
+  }
+  SILD_INLINE Matrix from(int64_t row, int64_t col) const {
+    return {&(*this)(row, col), row_stride, col_stride};
+  }
+  SILD_INLINE Matrix transposed() const { return {data, col_stride, row_stride}; }
+};
+
+// Exchanges the off-diagonal kStep x kStep blocks that two rows share.
+template <int kStep, class V, int... kLane>
+SILD_INLINE void exchange(V& a, V& b, std::integer_sequence<int, kLane...>) {
+  constexpr int kCount = sizeof...(kLane);
+#ifdef __clang__
+#define SILD_SHUFFLE(...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SILD_SHUFFLE(...) __builtin_shuffle(a, b, decltype(a < b){__VA_ARGS__})
+#endif
+  const V low = SILD_SHUFFLE((kLane & kStep ? kCount + kLane - kStep : kLane)...);
+  b = SILD_SHUFFLE((kLane & kStep ? kCount + kLane : kLane + kStep)...);
+  a = low;
+#undef SILD_SHUFFLE
+}
+
+template <class A, int kStep = 1>
+SILD_INLINE void transpose(Vec<A>* block) {
+  unroll<kLanes<A>>([&](auto row) SILD_LAMBDA {
+    if constexpr (!(row & kStep)) {
+      exchange<kStep>(block[row], block[row + kStep], std::make_integer_sequence<int, kLanes<A>>{});
+    }
+  });
+  if constexpr (2 * kStep < kLanes<A>) transpose<A, 2 * kStep>(block);
+}
+
+// Fills tile[0, width) from `rows` rows, whose pieces `read(row, column, first)` supplies.
+template <class A, class Read>
+SILD_INLINE void read_tile(Vec<A>* tile, int rows, int64_t width, Read read) {
+  for (int64_t col = 0; col < width; col += kLanes<A>) {
+    const First<A> first(int(std::min<int64_t>(width - col, kLanes<A>)));
+    Vec<A> block[kLanes<A>];
+    unroll<kLanes<A>>([&](auto row) SILD_LAMBDA {
+      block[row] = row < rows ? read(int64_t(row), col, first) : Vec<A>{};
+    });
+    transpose<A>(block);
+    unroll<kLanes<A>>([&](auto i) SILD_LAMBDA {
+      if (i < first.count) tile[col + i] = block[i];
+    });
+  }
+}
+
+// The reverse: `write(row, column, value, first)` takes the pieces.
+template <class A, class Write>
+SILD_INLINE void write_tile(const Vec<A>* tile, int rows, int64_t width, Write write) {
+  for (int64_t col = 0; col < width; col += kLanes<A>) {
+    const First<A> first(int(std::min<int64_t>(width - col, kLanes<A>)));
+    Vec<A> block[kLanes<A>];
+    unroll<kLanes<A>>([&](auto i)
+                          SILD_LAMBDA { block[i] = i < first.count ? tile[col + i] : Vec<A>{}; });
+    transpose<A>(block);
+    unroll<kLanes<A>>([&](auto row) SILD_LAMBDA {
+      if (row < rows) write(int64_t(row), col, block[row], first);
+    });
+  }
+}
+
+template <class T>
+void load_tile(Vec<Acc<T>>* tile, const T* from, int rows, int64_t width, int64_t stride) {
+  read_tile<Acc<T>>(tile, rows, width, [&](int64_t row, int64_t col, auto first) SILD_LAMBDA {
+    return load(from + row * stride + col, first);
+  });
+}
+
+template <class T>
+void store_tile(T* to, const Vec<Acc<T>>* tile, int rows, int64_t width, int64_t stride) {
+  write_tile<Acc<T>>(tile, rows, width,
+                     [&](int64_t row, int64_t col, auto value, auto first)
+                         SILD_LAMBDA { store(to + row * stride + col, value, first); });
+}
+
+// The largest block of sums that leaves registers for its operands.
+constexpr int kBlockRows = 4, kBlockCols = kRegisters == 32 ? 4 : 3;
+
+template <class A, int kRows, int kCols>
+SILD_INLINE void multiply_block(Matrix<Vec<A>> out, Matrix<const A> left, Matrix<Vec<A>> right,
+                                int64_t inner, bool add) {
+  Vec<A> sums[kRows][kCols] = {};
+  for (int64_t k = 0; k < inner; ++k) {
+    unroll<kRows>([&](auto i) SILD_LAMBDA {
+      unroll<kCols>([&](auto j) SILD_LAMBDA { sums[i][j] += left(i, k) * right(k, j); });
+    });
+  }
+  unroll<kRows>([&](auto i) SILD_LAMBDA {
+    unroll<kCols>([&](auto j)
+                      SILD_LAMBDA { out(i, j) = add ? out(i, j) + sums[i][j] : sums[i][j]; });
+  });
+}
+
+// out[rows, cols] = left[rows, inner] * right[inner, cols], or out += that.
+template <class A>
+__attribute__((noinline)) void multiply(Matrix<Vec<A>> out, Matrix<const A> left,
+                                        Matrix<Vec<A>> right, int64_t rows, int64_t inner,
+                                        int64_t cols, bool add = false) {
+  for (int64_t j = 0; j < cols; j += kBlockCols) {
+    with_constant<kBlockCols>(cols - j, [&](auto width) SILD_LAMBDA {
+      for (int64_t i = 0; i < rows; i += kBlockRows) {
+        with_constant<kBlockRows>(rows - i, [&](auto height) SILD_LAMBDA {
+          multiply_block<A, decltype(height)::value, decltype(width)::value>(
+              out.from(i, j), left.from(i, 0), right.from(0, j), inner, add);
+        });
+      }
+    });
+  }
+}
+
+}  // namespace sild::SILD_LEVEL

@@ -1,0 +1,147 @@
+"""Which kernels serve a device, and the one call into the compiled extension."""
+
+import functools
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+# The extension is a top-level module, so that the source folder of a clone finds the installed
+# one. It is loaded after torch in order to share torch's OpenMP runtime.
+if importlib.util.find_spec("_sild_kernels") is None:
+    raise ImportError("sild_kernels is not compiled: run `pip install .` in the clone")
+native: Any = importlib.import_module("_sild_kernels")
+
+_DTYPE_TAGS = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which values of `dtype` are summed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def _constant(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the second it takes to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@functools.cache
+def _obstacle(path: str, device: torch.device) -> str:
+    """Why `path` cannot serve a device other than the CPU, and the remedy; empty if it can."""
+    if device.type != "cuda" or torch.version.hip:
+        return "there are kernels only for the CPU and NVIDIA GPUs; move the tensors to one"
+    if path == "triton":
+        return "" if importlib.util.find_spec("triton") else "run `pip install triton`"
+    if not hasattr(native, "cuda"):
+        return "nvcc was not found at build time; put it on PATH and reinstall sild-kernels"
+    with on_device(device):
+        error = native.cuda.probe()
+    return error and (
+        f"the CUDA kernels do not load ({error}); update the driver, or reinstall sild-kernels "
+        "with an nvcc that it supports and TORCH_CUDA_ARCH_LIST set for this GPU"
+    )
+
+
+def _choose(path: str, device: torch.device) -> str:
+    if device.type in ("cpu", "meta"):
+        return "cpu"
+    return "reference" if _obstacle(path, device) else path
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"sild_kernels is running its slow PyTorch reference: {reason}", stacklevel=2)
+
+
+@functools.cache
+def _path(path: str, device: torch.device) -> str:
+    chosen = _choose(path, device)
+    if chosen == "reference":
+        _warn_once(_obstacle(path, device))
+    return chosen
+
+
+@_constant
+def sparse_path(device: torch.device) -> str:
+    """What runs the gathers on `device`: "cpu", "cuda" or "reference"."""
+    return _path("cuda", device)
+
+
+@_constant
+def dense_path(device: torch.device) -> str:
+    """What runs the filter and the loss on `device`: "cpu", "triton" or "reference"."""
+    return _path("triton", device)
+
+
+@_constant
+def shared_bytes(device: torch.device) -> int:
+    """The most shared memory that one block may use on a GPU."""
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
+def on_device(device: torch.device) -> torch.cuda.device:
+    """A context in which `device` is the current GPU; it does nothing for other devices."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.data_ptr()
+    return tuple(map(_plain, value)) if type(value) is tuple else value
+
+
+def launch(name: str, like: Tensor, /, **arguments: Any) -> None:
+    """Runs a C++ or CUDA kernel for the device and dtype of `like`. Tensors go as pointers."""
+    device, tag = like.device, _DTYPE_TAGS.get(like.dtype, 0)
+    plain = {key: _plain(value) for key, value in arguments.items()}
+    if sparse_path(device) == "cpu":
+        getattr(native.cpu, name)(plain, tag, torch.get_num_threads())
+        return
+    stream = torch.cuda.current_stream(device).cuda_stream if like.is_cuda else 0
+    with on_device(device):
+        getattr(native.cuda, name)(plain, tag, stream)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """`tensor` as a kernel reads it: contiguous, with no pending negation."""
+    return tensor.contiguous().resolve_neg()
+
+
+def strided(tensor: Tensor) -> tuple[Tensor, int, int]:
+    """A `[T, N, ...]` operand with its first two strides. Copies only if its rows have gaps."""
+    step = 1
+    for size, stride in zip(tensor.shape[:1:-1], tensor.stride()[:1:-1], strict=True):
+        if size != 1 and stride != step:
+            tensor = tensor.contiguous()
+            break
+        step *= size
+    tensor = tensor.resolve_neg()
+    return tensor, tensor.stride(0), tensor.stride(1)
+
+
+def build_info(device: torch.device | str | None = None) -> dict[str, Any]:
+    """Says which paths are compiled, and which of them each device (or just `device`) will use.
+
+    >>> build_info("cpu")["devices"]
+    {'cpu': {'sparse': 'cpu', 'dense': 'cpu'}}
+    """
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = {}
+    for each in map(torch.device, ["cpu", *gpus] if device is None else [device]):
+        paths = {"sparse": "cuda", "dense": "triton"}
+        entry = {kind: _choose(path, each) for kind, path in paths.items()}
+        reasons = {_obstacle(paths[kind], each) for kind in paths if entry[kind] == "reference"}
+        devices[str(each)] = entry | ({"reason": "; ".join(sorted(reasons))} if reasons else {})
+    cuda = getattr(native, "cuda", None)
+    return {
+        "cpu": {"simd": native.cpu.simd(), "compiled": native.cpu.levels, "openmp": native.openmp},
+        "cuda": cuda and {"version": cuda.version, "architectures": cuda.architectures},
+        "triton": importlib.util.find_spec("triton") is not None,
+        "devices": devices,
+    }

@@ -1,0 +1,128 @@
+"""Edges sorted by row: the layout that every sparse kernel reads."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _backend
+from ._library import define
+
+PIECE: int = _backend.native.piece
+
+
+class Csr(NamedTuple):
+    """A row with more than `PIECE` edges is a hub. Its pieces are summed apart, then in order."""
+
+    ptr: Tensor  # [rows + 1], where each row's edges start
+    col: Tensor  # [E], counted from the start of the row's snapshot
+    hubs: Tensor  # [2, hubs + 1], each hub's row (-1 is padding) and first piece
+    pieces: Tensor  # [pieces], each piece's hub
+
+
+def as_argument(csr: list[Tensor]) -> tuple:
+    """The C++ `Csr` of a `Csr`'s tensors."""
+    ptr, col, hubs, pieces = csr
+    sizes = ptr.shape[0] - 1, col.shape[0], hubs.shape[1] - 1, pieces.shape[0]
+    return ptr, col, hubs, pieces, *sizes
+
+
+def _most_hubs_and_pieces(edges: int) -> tuple[int, int]:
+    return edges // (PIECE + 1), edges // PIECE + edges // (PIECE + 1)
+
+
+def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
+    """Cuts the hubs into pieces. `padded` takes the worst case's sizes and does not synchronise."""
+    degree = ptr.diff()
+    is_hub = degree > PIECE
+    num_hubs, num_pieces = _most_hubs_and_pieces(col.shape[0])
+    if not padded:
+        num_hubs = int(is_hub.count_nonzero())
+    if num_hubs == 0:
+        return Csr(ptr, col, ptr.new_zeros(2, 1), ptr.new_zeros(0 if not padded else num_pieces))
+    row = torch.nonzero_static(is_hub, size=num_hubs + 1).squeeze(1).int()
+    lengths = ((degree[row] - 1) // PIECE + 1) * (row >= 0)
+    end = lengths.cumsum(0, dtype=torch.int32)
+    if not padded:
+        num_pieces = int(end[-1])
+    piece = torch.arange(num_pieces, dtype=torch.int32, device=ptr.device)
+    hub = torch.searchsorted(end[:-1], piece, right=True, out_int32=True)
+    return Csr(ptr, col, torch.stack([row, end - lengths]), hub)
+
+
+def row_starts(sorted_row: Tensor, num_rows: int) -> Tensor:
+    rows = torch.arange(num_rows + 1, dtype=sorted_row.dtype, device=sorted_row.device)
+    return torch.searchsorted(sorted_row, rows, out_int32=True)
+
+
+def rows_of(ptr: Tensor, num_edges: int) -> Tensor:
+    """`[E]`: the row of each edge."""
+    return torch.repeat_interleave(ptr.diff(), output_size=num_edges)
+
+
+def pairs_of(csr: Csr | list[Tensor], blocks: int, columns: int) -> Tensor:
+    """`[2, E]`: each edge's row and column in the block-diagonal matrix."""
+    ptr, col = csr[:2]
+    row = rows_of(ptr, col.shape[0])
+    if blocks > 1:
+        col = col + row // max((ptr.shape[0] - 1) // blocks, 1) * columns
+    return torch.stack([row, col])
+
+
+def edge_numbers(like: Tensor) -> Tensor:
+    return torch.arange(like.shape[0], dtype=torch.int32, device=like.device)
+
+
+def sort_edges(
+    row: Tensor, col: Tensor, value: Tensor | None, num_rows: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sorts edges by row, stably. Returns `ptr`, `col` and the 4- or 8-byte `value`, if any."""
+    edges = row.shape[0]
+    if _backend.sparse_path(row.device) != "cpu":
+        row, order = torch.sort(row.int(), stable=True)
+        value = col.new_empty(0) if value is None else value[order]
+        return row_starts(row, num_rows), col.int()[order], value
+    size = 0 if value is None else value.element_size()
+    ptr, sorted_col = (row.new_empty(n, dtype=torch.int32) for n in (num_rows + 1, edges))
+    sorted_value = col.new_empty(0) if value is None else value.new_empty(edges)
+    _backend.launch(
+        "sort_edges",
+        row,
+        row=ids_argument(row),
+        col=ids_argument(col),
+        value=None if value is None else _backend.dense(value),
+        value_bytes=size,
+        num_edges=edges,
+        num_rows=num_rows,
+        scratch=row.new_empty(edges * (8 + size), dtype=torch.uint8),
+        ptr=ptr,
+        sorted_col=sorted_col,
+        sorted_value=sorted_value,
+    )
+    return ptr, sorted_col, sorted_value
+
+
+def ids_argument(ids: Tensor) -> tuple[Tensor, bool]:
+    """The C++ `Ids` of an int32 or int64 vector."""
+    return ids.contiguous(), ids.dtype == torch.int64
+
+
+def _index_edges(row: Tensor, col: Tensor, num_rows: int) -> tuple[Tensor, ...]:
+    ptr, col, order = sort_edges(row, col, edge_numbers(row), num_rows)
+    return *plan(ptr, col, padded=True), order
+
+
+def _index_edges_fake(row: Tensor, col: Tensor, num_rows: int) -> tuple[Tensor, ...]:
+    edges = row.shape[0]
+    hubs, pieces = _most_hubs_and_pieces(edges)
+    sizes = [num_rows + 1], [edges], [2, hubs + 1], [pieces], [edges]
+    return tuple(row.new_empty(size, dtype=torch.int32) for size in sizes)
+
+
+# A `Csr`'s tensors and each sorted edge's number, for edges that change on every step.
+index_edges = define(
+    "index_edges(Tensor row, Tensor col, SymInt num_rows)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _index_edges,
+    _index_edges_fake,
+)

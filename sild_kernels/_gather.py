@@ -1,0 +1,136 @@
+"""The weighted gather and the per-edge dot product. Each is the other's derivative."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _backend, _checks, _csr, reference
+from ._backend import accumulator, dense, strided
+from ._library import define
+
+
+def _gather_fake(
+    x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
+) -> Tensor:
+    blocks, _, width = x.shape
+    return x.new_empty(blocks, (csr[0].shape[0] - 1) // max(blocks, 1), width)
+
+
+def _gather(
+    x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
+) -> Tensor:
+    out = _gather_fake(x, weight, weight_t, csr, csr_t)
+    if out.numel() == 0:
+        return out
+    blocks, rows, width = out.shape
+    if _backend.sparse_path(x.device) == "reference":
+        edges = _csr.pairs_of(csr, blocks, x.shape[1]).flip(0)
+        summed = reference.weighted_sum(x.flatten(0, 1), edges, weight, blocks * rows)
+        return out.copy_(summed.view_as(out))
+    _backend.launch(
+        "gather",
+        x,
+        csr=_csr.as_argument(csr),
+        weight=None if weight is None else dense(weight),
+        x=strided(x),
+        source_rows=x.shape[1],
+        block_rows=rows,
+        width=width,
+        out=out,
+        partial=x.new_empty(csr[3].shape[0], width, dtype=accumulator(x.dtype)),
+    )
+    return out
+
+
+def _gather_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    x, weight, weight_t, ctx.csr, ctx.csr_t = inputs
+    learned = weight is not None and weight.requires_grad
+    ctx.save_for_backward(x if learned else None, weight, weight_t)
+
+
+def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
+    x, weight, weight_t = ctx.saved_tensors
+    grad_x = grad_weight = None
+    if ctx.needs_input_grad[0]:
+        grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr)
+    if x is not None:
+        pairs = _csr.pairs_of(ctx.csr, x.shape[0], x.shape[1])
+        grad_weight = dot(grad.flatten(0, 1), x.flatten(0, 1), pairs, False)
+    return grad_x, grad_weight, None, None, None
+
+
+# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v). `csr_t` is the
+# transpose and `weight_t` the same weights in its order; only the backward pass reads them.
+gather = define(
+    "gather(Tensor x, Tensor? weight, Tensor? weight_t, Tensor[] csr, Tensor[] csr_t) -> Tensor",
+    _gather,
+    _gather_fake,
+    _gather_save,
+    _gather_backward,
+)
+
+
+def _dot_fake(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
+    return a.new_empty(pairs.shape[1], dtype=accumulator(a.dtype))
+
+
+def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
+    b = a if b is None else b
+    if validate:
+        _checks.ids("pairs[0]", pairs[0], a.shape[0])
+        _checks.ids("pairs[1]", pairs[1], b.shape[0])
+    out = _dot_fake(a, b, pairs, validate)
+    if _backend.sparse_path(a.device) == "reference":
+        return reference.edge_dot(a.to(out.dtype), b.to(out.dtype), pairs)
+    if out.numel():
+        _backend.launch(
+            "edge_dot",
+            a,
+            a=strided(a[None]),
+            b=strided(b[None]),
+            a_ids=_csr.ids_argument(pairs[0]),
+            b_ids=_csr.ids_argument(pairs[1]),
+            a_rows=a.shape[0],
+            b_rows=b.shape[0],
+            num_pairs=pairs.shape[1],
+            width=a.shape[1],
+            out=out,
+        )
+    return out
+
+
+def _dot_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+
+
+def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
+    a, b, pairs = ctx.saved_tensors
+    a_rows, b_rows = a.shape[0], (a if b is None else b).shape[0]
+    if a_rows == 0 or b_rows == 0:
+        return torch.zeros_like(a), None if b is None else torch.zeros_like(b), None, None
+    # Ids that were not validated must still stay in bounds.
+    left, right = pairs[0].clamp(0, a_rows - 1), pairs[1].clamp(0, b_rows - 1)
+    if b is None:
+        # One table on both sides: a symmetric graph, so one sort and one gather.
+        row, col = torch.cat([left, right]), torch.cat([right, left])
+        *csr, order = _csr.index_edges(row, col, a_rows)
+        weight = grad.repeat(2).index_select(0, order)
+        return gather(a[None], weight, weight, csr, csr)[0], None, None, None
+    *by_a, order_a = _csr.index_edges(left, right, a_rows)
+    *by_b, order_b = _csr.index_edges(right, left, b_rows)
+    weight_a, weight_b = grad.index_select(0, order_a), grad.index_select(0, order_b)
+    need_a, need_b = ctx.needs_input_grad[:2]
+    grad_a = gather(b[None], weight_a, weight_b, by_a, by_b)[0] if need_a else None
+    grad_b = gather(a[None], weight_b, weight_a, by_b, by_a)[0] if need_b else None
+    return grad_a, grad_b, None, None
+
+
+# out[p] = <a[pairs[0, p]], b[pairs[1, p]]> in the accumulator's dtype. No `b` means `a`.
+dot = define(
+    "edge_dot(Tensor a, Tensor? b, Tensor pairs, bool validate) -> Tensor",
+    _dot,
+    _dot_fake,
+    _dot_save,
+    _dot_backward,
+)

@@ -1,0 +1,80 @@
+"""Graph convolutions over all snapshots at once."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..attention import snapshot_attention
+from ..graph import SnapshotGraph
+from ..snapshot import snapshot_spmm
+
+
+class SnapshotGCNConv(nn.Module):
+    """PyG's `GCNConv` on a graph prepared with `norm="gcn", self_loops=True`.
+
+    Maps `[T, N, in_channels]` or `[N, in_channels]` to `[T, N, out_channels]`.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, bias: bool = True) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels, bias=False)
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.lin.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None) -> Tensor:
+        out = snapshot_spmm(self.lin(x), graph, edge_weight)
+        return out if self.bias is None else out + self.bias
+
+
+class SnapshotGATConv(nn.Module):
+    """PyG's `GATConv` on a graph prepared with `self_loops=True`.
+
+    Maps `[T, N, in_channels]` or `[N, in_channels]` to `[T, N, heads * out_channels]`, or
+    without `concat` to the mean over the heads.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.heads, self.concat, self.dropout = heads, concat, dropout
+        self.lin = nn.Linear(in_channels, heads * out_channels, bias=False)
+        self.att_src = nn.Parameter(torch.empty(1, heads, out_channels))
+        self.att_dst = nn.Parameter(torch.empty(1, heads, out_channels))
+        width = heads * out_channels if concat else out_channels
+        self.bias = nn.Parameter(torch.empty(width)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.lin.weight)
+        bound = math.sqrt(6 / sum(self.att_src.shape[1:]))
+        nn.init.uniform_(self.att_src, -bound, bound)
+        nn.init.uniform_(self.att_dst, -bound, bound)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor, graph: SnapshotGraph) -> Tensor:
+        h = self.lin(x)
+        # Both scores of every head come from one small matmul.
+        vectors = torch.cat(
+            [torch.block_diag(*self.att_src[0]), torch.block_diag(*self.att_dst[0])]
+        )
+        score_src, score_dst = nn.functional.linear(h, vectors).chunk(2, -1)
+        dropout = self.dropout if self.training else 0.0
+        out = snapshot_attention(
+            h.unflatten(-1, (self.heads, -1)), score_src, score_dst, graph, dropout
+        )
+        out = out.flatten(2) if self.concat else out.mean(2)
+        return out if self.bias is None else out + self.bias

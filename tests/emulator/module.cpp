@@ -1,0 +1,11 @@
+// The extension's binding and CUDA kernels as one host module.
+#define SILD_MODULE _sild_emulator
+
+#include "fibers.h"
+//
+#include "binding.cpp"
+#include "cuda/attention.cu"
+#include "cuda/gather.cu"
+
+// Small enough for test graphs to be gathered in column panels.
+int64_t sild::cuda::cache_bytes() { return 32 << 10; }

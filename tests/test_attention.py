@@ -1,0 +1,165 @@
+"""`snapshot_attention` against a dense softmax in float64."""
+
+import pytest
+import torch
+
+import sild_kernels as sk
+from support import DTYPES, assert_close, assert_matches, poisoned_memory, random_edges
+
+N = 12
+
+
+def snapshots():
+    """With repeats, an empty snapshot, hubs both ways and a node that has no edges."""
+    return [random_edges(N - 1, N - 1, *sizes) for sizes in [(30, 0), (0, 0), (10, 300)]]
+
+
+def operands(heads, channels, length=3):
+    shapes = {"x": (heads, channels), "score_src": (heads,), "score_dst": (heads,)}
+    return {name: torch.randn(length, N, *shape) for name, shape in shapes.items()}
+
+
+def dense_weights(score_src, score_dst, edge_list):
+    """[T, target, source, H]"""
+    counts = torch.stack([(v * N + u).bincount(minlength=N * N) for u, v in edge_list])
+    counts = counts.view(-1, N, N, 1).double()
+    score = torch.nn.functional.leaky_relu(score_dst.unsqueeze(-2) + score_src.unsqueeze(-3), 0.2)
+    return (score + counts.log().clamp(min=-1e300)).softmax(2) * (counts > 0)
+
+
+def expected(edge_list, kept=1):
+    def attend(x, score_src, score_dst):
+        weights = dense_weights(score_src, score_dst, edge_list) * kept
+        return torch.einsum("tvuh,tuhc->tvhc", weights, x.expand(len(edge_list), -1, -1, -1))
+
+    return attend
+
+
+def check(inputs, device, dtype=torch.float32):
+    edge_list = snapshots()
+    graph = sk.snapshot_graph(edge_list, N).to(device)
+    assert_matches(
+        lambda *a: sk.snapshot_attention(*a, graph), expected(edge_list), inputs, device, dtype
+    )
+
+
+@pytest.mark.parametrize(
+    ("heads", "channels"), [(1, 1), (1, 16), (4, 4), (3, 5), (7, 3), (20, 1), (2, 33), (9, 132)]
+)
+def test_any_heads_and_widths(sparse_device, heads, channels):
+    check(operands(heads, channels), sparse_device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("channels", [2, 24])
+def test_each_dtype(sparse_device, dtype, channels):
+    check(operands(3, channels), sparse_device, dtype)
+
+
+def test_operands_shared_by_all_snapshots(sparse_device):
+    check({name: value[0] for name, value in operands(2, 4).items()}, sparse_device)
+
+
+def test_the_reference():
+    edge_list, inputs = snapshots(), [each.double() for each in operands(2, 3).values()]
+    assert_close(
+        sk.reference.snapshot_attention(*inputs, edge_list), expected(edge_list)(*inputs), "out"
+    )
+
+
+def test_huge_and_masked_scores(sparse_device):
+    edge_list, inputs = snapshots(), operands(2, 4)
+    for name in ("score_src", "score_dst"):
+        inputs[name] = inputs[name].sign() * 1e4
+    inputs["score_src"][2, 3] = -torch.inf
+    exact = expected(edge_list)(*(each.double().clamp(min=-1e30) for each in inputs.values()))
+    inputs = [each.to(sparse_device).requires_grad_() for each in inputs.values()]
+    out = sk.snapshot_attention(*inputs, sk.snapshot_graph(edge_list, N).to(sparse_device))
+    assert_close(out, exact, "out")
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(out.square().sum(), inputs))
+
+
+def test_a_nan_score_reaches_only_its_targets(sparse_device):
+    graph = sk.snapshot_graph([torch.tensor([[0, 1, 1], [2, 2, 0]])], N).to(sparse_device)
+    x, src, dst = (each.to(sparse_device) for each in operands(2, 2, 1).values())
+    src[0, 0, 1] = torch.nan
+    assert sk.snapshot_attention(x, src, dst, graph).isnan().any(3).nonzero().tolist() == [
+        [0, 2, 1]
+    ]
+
+
+@pytest.mark.parametrize("channels", [4, N])
+def test_dropout_draws_one_mask_for_both_passes(sparse_device, channels):
+    edge_list = [torch.rand(N, N).lt(0.8).nonzero().t() for _ in range(3)]
+    graph = sk.snapshot_graph(edge_list, N).to(sparse_device)
+
+    def dropped(*inputs, seed=1):
+        torch.manual_seed(seed)
+        return sk.snapshot_attention(*inputs, graph, dropout=0.25)
+
+    one_hot = torch.eye(N, device=sparse_device)[:, None].expand(N, 4, N)
+    zeros = torch.zeros(N, 4, device=sparse_device)
+    kept = dropped(one_hot, zeros, zeros).transpose(2, 3).cpu() > 0
+    assert kept.sum() / (4 * graph.num_edges) == pytest.approx(0.75, abs=0.04)
+    assert (kept[..., 0] != kept[..., 1]).any()
+    assert not torch.equal(dropped(one_hot, zeros, zeros, seed=2), dropped(one_hot, zeros, zeros))
+    assert_matches(
+        dropped, expected(edge_list, kept.double() / 0.75), operands(4, channels), sparse_device
+    )
+    assert not sk.snapshot_attention(one_hot, zeros, zeros, graph, dropout=1.0).any()
+
+
+def test_hubs_give_the_same_bits(sparse_device):
+    graph = sk.snapshot_graph(snapshots(), N).to(sparse_device)
+    inputs = [each.to(sparse_device).requires_grad_() for each in operands(2, 8).values()]
+    runs = []
+    for _ in range(4):
+        out = sk.snapshot_attention(*inputs, graph)
+        parts = out, *torch.autograd.grad(out.square().sum(), inputs)
+        runs.append(torch.cat([part.flatten() for part in parts]))
+    assert all(torch.equal(run, runs[0]) for run in runs)
+
+
+def test_a_hub_with_a_million_edges(device):
+    edges = torch.stack([torch.randint(N, (10**6,)), torch.zeros(10**6, dtype=torch.long)])
+    graph = sk.snapshot_graph([edges, edges.flip(0)], N).to(device)
+    exact = expected([edges, edges.flip(0)])
+    assert_matches(lambda *a: sk.snapshot_attention(*a, graph), exact, operands(2, 4, 2), device)
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 2, 3), (2, 3, 2, 3), (2, 3, 2, 0)])
+def test_no_edges_give_zeros(sparse_device, shape):
+    graph = sk.snapshot_graph([torch.empty(2, 0, dtype=torch.long)] * 2, shape[1]).to(sparse_device)
+    x, score = (
+        torch.randn(s, device=sparse_device, requires_grad=True) for s in (shape, shape[:3])
+    )
+    with poisoned_memory():
+        out = sk.snapshot_attention(x, score, score, graph)
+        out.sum().backward()
+    assert out.shape == shape
+    assert not any(each.any() for each in (out, x.grad, score.grad))
+
+
+def test_second_derivatives_raise():
+    inputs = [each.requires_grad_() for each in operands(1, 2).values()]
+    out = sk.snapshot_attention(*inputs, sk.snapshot_graph(snapshots(), N))
+    (grad,) = torch.autograd.grad(out.sum(), inputs[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="snapshot_attention has no second derivative"):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"score_src": torch.ones(3, N, 3)}, r"score_src must have shape \[3, 12, 2\]"),
+        ({"score_dst": torch.ones(3, N, 2).double()}, "score_dst has dtype torch.float64"),
+        ({"x": torch.ones(2, N, 2, 4)}, r"x must have shape \[3, 12, H, C\]"),
+        ({"dropout": 1.5}, "dropout.*1.5"),
+        ({"graph": torch.ones(2, 3)}, "graph must come from snapshot_graph"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sk.snapshot_attention(
+            **operands(2, 4) | {"graph": sk.snapshot_graph(snapshots(), N)} | change
+        )
