@@ -26,6 +26,7 @@ class Workload:
     window: int = 6
     samples: int = 100  # S of the invariance loss
     classes: int = 0  # 0 for link prediction
+    features: int = 32  # of the nodes, for a training step
     degrees: str = "heavy"
     dtype: str = "float32"
     backward: bool = True
@@ -51,9 +52,19 @@ GENERATED = {
     replace(_ARXIV, name="mini-batch", families=(BATCH,)): 1.0,
     Workload("collab-like", (SNAPSHOTS,), 23_035, 152_000, 16, 16, samples=1000): 0.125,
     Workload("yelp-like", (SNAPSHOTS,), 13_095, 131_000, 16, 24, samples=1000): 0.125,
-    Workload("aminer-like", (SNAPSHOTS,), 43_141, 1_700_000, 32, 17, classes=20): 0.05,
     Workload(
-        "node-synthetic", (SNAPSHOTS,), 5_000, 22_500_000, 16, 100, classes=5, degrees="uniform"
+        "aminer-like", (SNAPSHOTS,), 43_141, 1_700_000, 32, 17, classes=20, features=128
+    ): 0.05,
+    Workload(
+        "node-synthetic",
+        (SNAPSHOTS,),
+        5_000,
+        22_500_000,
+        16,
+        100,
+        classes=5,
+        features=4,
+        degrees="uniform",
     ): 0.02,
 }
 

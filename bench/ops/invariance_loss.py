@@ -1,11 +1,10 @@
 """The invariance loss: binary over edges and negatives, or over the training nodes' classes."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 import sild_kernels as sk
+from bench.peers.losses import mixed_losses
 from bench.spec import Candidate, Case, Context, Function, Op, Target
 
 _TRAINING_SHARE = 0.4
@@ -38,25 +37,16 @@ def ours(case: Case) -> Function:
     return lambda logits: sk.invariance_loss(logits, variant, target, validate=False)
 
 
-def _losses(logits: Tensor, variant: Tensor, target: Tensor) -> Tensor:
-    """[S], with P as the last axis throughout so that it vectorises."""
-    mixed = variant.to(logits.dtype).sigmoid()[..., None] * logits.t().contiguous()
-    if logits.dim() == 2:
-        return F.cross_entropy(mixed, target.expand(len(variant), -1), reduction="none").mean(1)
-    target = target.to(logits.dtype).expand_as(mixed)
-    return F.binary_cross_entropy_with_logits(mixed, target, reduction="none").mean(1)
-
-
 def broadcast(case: Case) -> Function:
     variant, target = case.extras["variant"], case.extras["target"]
-    return lambda logits: _losses(logits, variant, target).var()
+    return lambda logits: mixed_losses(logits, variant, target).var()
 
 
 def exact(case: Case) -> Function:
     pieces = case.extras["variant"].split(max(1, _EXACT_ELEMENTS // case.inputs[0].numel()))
     target = case.extras["target"]
     return lambda logits: torch.cat(
-        [checkpoint(_losses, logits, piece, target, use_reentrant=False) for piece in pieces]
+        [checkpoint(mixed_losses, logits, piece, target, use_reentrant=False) for piece in pieces]
     ).var()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +44,7 @@ class Dft:
     """Spectra are [2, K, N, D], the real part first, so everything compiles."""
 
     def __init__(self, length: int, like: Tensor) -> None:
+        self.length = length
         k = torch.arange(length // 2 + 1, dtype=torch.float64)[:, None]
         angle = 2 * math.pi / length * k * torch.arange(length)
         basis = torch.stack([angle.cos(), -angle.sin()]) / math.sqrt(length)
@@ -87,28 +89,25 @@ def whole(transform: Transform, case: Case) -> Function:
     return function
 
 
+def filter_windows(t: Fft | Dft, h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
+    padded = F.pad(h, (0, 0, 0, 0, t.length - 1, 0))
+    windows = torch.stack([padded[i : i + len(h)] for i in range(t.length)]).flatten(1, 2)
+    h_inv = t.inverse(_invariant(t, t.forward(windows), *mlp), last=True).reshape_as(h)
+    return h_inv, h - h_inv
+
+
+def split_spectrum(t: Fft | Dft, h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
+    z = t.forward(h)
+    z_inv = _invariant(t, z, *mlp)
+    return t.pairs(z_inv), t.pairs(z - z_inv)
+
+
 def windowed(transform: Transform, case: Case) -> Function:
-    window = case.context.workload.window
-    t = transform(window, case.inputs[0])
-
-    def function(h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
-        padded = F.pad(h, (0, 0, 0, 0, window - 1, 0))
-        windows = torch.stack([padded[i : i + len(h)] for i in range(window)]).flatten(1, 2)
-        h_inv = t.inverse(_invariant(t, t.forward(windows), *mlp), last=True).reshape_as(h)
-        return h_inv, h - h_inv
-
-    return function
+    return partial(filter_windows, transform(case.context.workload.window, case.inputs[0]))
 
 
 def split(transform: Transform, case: Case) -> Function:
-    t = transform(len(case.inputs[0]), case.inputs[0])
-
-    def function(h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
-        z = t.forward(h)
-        z_inv = _invariant(t, z, *mlp)
-        return t.pairs(z_inv), t.pairs(z - z_inv)
-
-    return function
+    return partial(split_spectrum, transform(len(case.inputs[0]), case.inputs[0]))
 
 
 def masked(transform: Transform, case: Case) -> Function:

@@ -2,7 +2,7 @@
 
 from .edges import inspect, read_events, read_pairs
 from .events import Events
-from .nodes import Labels, read_features, read_labels, read_node_times
+from .nodes import Labels, cut_node_times, read_features, read_labels, read_node_times
 from .options import EdgeOptions, add_edge_arguments
 from .timeline import Timeline
 from .write import write_table
@@ -13,6 +13,7 @@ __all__ = [
     "Labels",
     "Timeline",
     "add_edge_arguments",
+    "cut_node_times",
     "inspect",
     "read_events",
     "read_features",

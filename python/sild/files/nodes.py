@@ -10,8 +10,8 @@ from .ids import lookalikes, number_ids
 from .numbers import to_float32
 from .options import EdgeOptions
 from .table import PathLike, Table, read_table
-from .timeline import Timeline
-from .times import read_times
+from .timeline import FEW_TIMES, Timeline, advice, most_snapshots
+from .times import Times, as_dates, read_times
 
 
 @dataclasses.dataclass(eq=False)
@@ -145,3 +145,23 @@ def read_node_times(
     times, present = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
     times[node], present[node] = values // 1, True
     return ids, times, present
+
+
+def cut_node_times(
+    values: np.ndarray, options: EdgeOptions, timeline: Timeline | None = None
+) -> tuple[Timeline, np.ndarray]:
+    """Cuts what `read_node_times` returned, afresh or as an earlier run did, into snapshots."""
+    times = as_dates(Times(values, False))[0]
+    if timeline is None:
+        timeline = Timeline.fit(times, options)
+        if not (options.every or options.snapshots) and timeline.count > FEW_TIMES:
+            raise ValueError(
+                f"the nodes have too many distinct times: {advice(times, len(values))}"
+            )
+    timeline = timeline.extended(times.values)
+    if timeline.count > most_snapshots(len(values)):
+        raise ValueError(f"{timeline.count:,} snapshots cannot fit: {advice(times, len(values))}")
+    snapshot = timeline.index(times.values)
+    if snapshot.min() < 0:
+        raise ValueError(f"a node's time, {values.min()}, is before the run's first snapshot")
+    return timeline, snapshot

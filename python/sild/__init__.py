@@ -1,0 +1,41 @@
+"""SILD on the fused ops: models, data, training and the command line.
+
+Names load on first use, so that commands which need no torch start at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.catalogue import load
+    from .data.graphs import DynamicGraph, LinkData, NodeData
+    from .data.user import from_files
+    from .predict import Predictor
+    from .settings import Settings
+    from .training import train
+
+__all__ = [
+    "DynamicGraph",
+    "LinkData",
+    "NodeData",
+    "Predictor",
+    "Settings",
+    "from_files",
+    "load",
+    "train",
+]
+_HOMES = {
+    "data.catalogue": ["load"],
+    "data.graphs": ["DynamicGraph", "LinkData", "NodeData"],
+    "data.user": ["from_files"],
+    "predict": ["Predictor"],
+    "settings": ["Settings"],
+    "training": ["train"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module 'sild' has no attribute {name!r}")

@@ -1,0 +1,159 @@
+"""What each `sild` command does with its arguments."""
+
+import dataclasses
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from . import files
+from .data import catalogue
+from .settings import PAPER, Settings
+
+_FILE_FLAGS = ("features", "labels", "node_times", "val_snapshots", "test_snapshots")
+
+
+def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _refuse(arguments: Namespace, names: Iterable[str], reason: str) -> None:
+    for name, value in _given(arguments, names).items():
+        if value is not False:
+            raise ValueError(f"--{name.replace('_', '-')} {reason}")
+
+
+def _tell(notes: list[str]) -> None:
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+def _print_scores(metrics: dict[str, Any]) -> None:
+    rows = {"validation": metrics["val"], "test": metrics["test"]}
+    rows |= {f"  untrained: {name}": score for name, score in metrics["untrained"].items()}
+    if "unshifted" in metrics:
+        rows["test without the shift"] = metrics["unshifted"]["test"]
+    if (new := metrics.get("new_links")) and new["test"] is not None:
+        rows["test, links never seen before"] = new["test"]
+        rows["  best untrained"] = max(new["untrained"].values())
+    width = max(map(len, rows))
+    print(f"{'':{width}}  {metrics['metric']}")
+    for name, score in rows.items():
+        print(f"{name:{width}}  {score:.4f}")
+    if (links := metrics.get("test_links")) and links["scored"] < links["all"]:
+        print(
+            f"{links['all'] - links['scored']:,} of {links['all']:,} test links are not scored: "
+            "they are loops, or involve a node with no earlier link"
+        )
+
+
+def _load(arguments: Namespace, history: int) -> Any:
+    from .data.graphs import LinkData
+    from .data.user import from_files
+
+    options = dataclasses.asdict(files.EdgeOptions.from_arguments(arguments))
+    if arguments.edges is not None:
+        _refuse(arguments, ("data", "shift"), "goes with --dataset, not with --edges")
+        data = from_files(
+            arguments.edges, history=history, **_given(arguments, _FILE_FLAGS), **options
+        )
+    else:
+        _refuse(arguments, (*_FILE_FLAGS, *options), "needs --edges")
+        if arguments.dataset is None:
+            _refuse(arguments, ["data"], "needs --dataset")
+        name = arguments.dataset or "node-synthetic-small"
+        if name not in catalogue.SHIFTED:
+            _refuse(arguments, ["shift"], "is only for the synthetic data sets")
+        data = catalogue.load(name, arguments.data, history=history, **_given(arguments, ["shift"]))
+    if not isinstance(data, LinkData) or data.published:
+        _refuse(arguments, ["negatives"], "is for link prediction with no published pairs")
+    return dataclasses.replace(data, **_given(arguments, ["negatives"]))
+
+
+def train(arguments: Namespace) -> None:
+    from . import runs, training
+    from .launch import process_group
+    from .shards import rank_and_world
+
+    chosen = _given(arguments, (field.name for field in dataclasses.fields(Settings)))
+    with process_group(arguments.device) as device:
+        data, speaks = _load(arguments, Settings(**chosen).window - 1), rank_and_world()[0] == 0
+        settings = Settings(**data.source.defaults | (PAPER if arguments.paper else {}) | chosen)
+        _tell(data.source.notes if speaks else [])
+        out = arguments.out or runs.default_folder(data, settings)
+        flags = {"overwrite": arguments.overwrite, "cuda_graph": not arguments.no_cuda_graph}
+        metrics = training.train(data, settings, out, device=device, **flags)
+    if speaks:
+        _print_scores(metrics)
+        print(f"saved in {out}")
+
+
+def predict(arguments: Namespace) -> None:
+    from .launch import process_group
+    from .predict import Predictor
+
+    with process_group(arguments.device) as device:
+        newer = _given(arguments, ("edges", "features", "node_times"))
+        predictor = Predictor(arguments.folder, device=device, **newer)
+    _tell(predictor.source.notes)
+    if predictor.task == "nodes":
+        _refuse(arguments, ("pairs", "top", "nodes"), "is for a run that predicts links")
+        table = predictor.classes()
+    elif arguments.pairs is not None:
+        _refuse(arguments, ["nodes"], "goes with --top, not with --pairs")
+        table = predictor.scores(*files.read_pairs(arguments.pairs))
+    else:
+        table = predictor.top(10 if arguments.top is None else arguments.top, arguments.nodes)
+    files.write_table(table, arguments.out)
+
+
+def inspect(arguments: Namespace) -> None:
+    summary, text = files.inspect(arguments.edges, files.EdgeOptions.from_arguments(arguments))
+    print(json.dumps(summary) if arguments.json else text)
+
+
+def diagnose(arguments: Namespace) -> None:
+    from .data.graphs import Source
+    from .data.user import timed_from_files
+    from .stamp import load
+    from .stamp.diagnose import diagnose
+
+    _refuse(arguments, ("every", "snapshots"), "does not apply here: use --bin-width")
+    if arguments.dataset is not None:
+        graph = load(arguments.dataset, arguments.data)
+    elif arguments.edges is None or arguments.node_times is None:
+        raise ValueError("give --dataset, or --edges and --node-times")
+    else:
+        how, source = files.EdgeOptions.from_arguments(arguments), Source()
+        paths = arguments.edges, arguments.node_times, arguments.features, arguments.labels
+        graph = timed_from_files(*paths, how, source)
+        _tell(source.notes)
+    report = diagnose(graph, Path(arguments.out), arguments.bin_width)
+    verdict = report.pop("verdict")
+    for name, value in report.items():
+        print(f"{name:10} {f'{value:.3f}' if isinstance(value, float) else value}")
+    print(verdict)
+
+
+def stamp(arguments: Namespace) -> None:
+    from .launch import process_group
+    from .stamp import fit, load
+
+    with process_group(arguments.device) as device:
+        graph = load(arguments.dataset, arguments.data, arguments.seed).to(device)
+        _print_scores(
+            fit(graph, arguments.model, arguments.first, arguments.seed, arguments.epochs)
+        )
+
+
+def reproduce(arguments: Namespace) -> None:
+    from . import reproduce
+    from .launch import process_group
+
+    out, patterns = Path(arguments.out), arguments.only or ["*"]
+    if not arguments.report:
+        with process_group(arguments.device) as device:
+            reproduce.run(out, Path(arguments.data), patterns, arguments.seeds, device)
+    print(reproduce.report(out, patterns, arguments.seeds))

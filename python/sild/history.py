@@ -1,0 +1,143 @@
+"""What a graph's past says about nodes and pairs with no training. Nothing here looks past t."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import sild_kernels as sk
+
+from .data.graphs import DynamicGraph, both_ways
+
+FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
+ACTIVITY_WIDTH = 7
+_MOST_LOOKUPS = 2**21  # at a time, to bound the memory of counting common neighbours
+_COMMON_SHARE = 0.05  # what one common neighbour is worth beside a link in the last snapshot
+
+
+def activity(graph: DynamicGraph, span: range) -> Tensor:
+    """`[len(span), N, ACTIVITY_WIDTH]`: each node's degrees up to each snapshot, as logarithms."""
+    out = torch.empty(len(span), graph.num_nodes, ACTIVITY_WIDTH)
+    sums, keep = torch.zeros(graph.num_nodes, 5), torch.tensor([0, FAST, SLOW, 1, SLOW])
+    for t in range(span.stop):
+        source, target = (
+            end.bincount(minlength=len(sums)) for end in graph.between(range(t, t + 1))[0]
+        )
+        sums *= keep
+        sums[:, :4] += (source + target)[:, None]
+        if not graph.symmetric:
+            sums[:, 4] += source
+        if t in span:
+            out[t - span.start, :, :5] = sums.log1p()
+            out[t - span.start, :, 5:] = sums[:, [0, 3]] > 0
+    return out
+
+
+def _expand(begin: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+    """Every position of every range [begin, end), and the number of its range."""
+    size = end - begin
+    owner = torch.repeat_interleave(size)
+    return owner, torch.arange(len(owner)) + (end - size.cumsum(0))[owner]
+
+
+class PairHistory:
+    """Features of pairs (u, v) at snapshots t within `span`."""
+
+    WIDTH = 17
+
+    def __init__(self, graph: DynamicGraph, span: range, x: Tensor) -> None:
+        """`x` is the span's scaled features, `[N, F]` or `[len(span), N, F]`."""
+        self.graph, self.span, self.length = graph, span, max(span.stop, 1)
+        self.unit = functional.normalize(x, dim=-1)
+        self.activity = activity(graph, span)[..., 1:4].flatten(0, 1)
+        links, when, _ = graph.between(range(span.stop))
+        links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
+        self.either_way = self._key(*both_ways(links), when.repeat(2)).unique()
+        self.forwards = self._key(*links, when).unique() if graph.directed else None
+        # Each node's distinct neighbours, in the order in which it met them.
+        pair, met = self.either_way // self.length, self.either_way % self.length
+        first = pair.diff(prepend=pair[:1] - 1) != 0
+        pair, met = pair[first], met[first]
+        self.met, order = (pair // graph.num_nodes * self.length + met).sort(stable=True)
+        self.neighbour = (pair % graph.num_nodes)[order]
+        self.first_met = torch.searchsorted(self.met, torch.arange(graph.num_nodes) * self.length)
+
+    def _key(self, u: Tensor, v: Tensor, t: Tensor | int) -> Tensor:
+        return (u.long() * self.graph.num_nodes + v) * self.length + t
+
+    def _neighbours(self, u: Tensor, t: Tensor | int) -> tuple[Tensor, Tensor]:
+        return self.first_met[u], torch.searchsorted(self.met, u * self.length + t, right=True)
+
+    def _links(self, table: Tensor, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
+        """`[P, 3]`: the pair's links so far, counted plainly and with each decay."""
+        now = self._key(u, v, t)
+        ends = torch.searchsorted(table, now - t), torch.searchsorted(table, now, right=True)
+        pair, place = _expand(*ends)
+        shares = torch.tensor([1, FAST, SLOW]) ** (now[pair] - table[place])[:, None]
+        return torch.zeros(len(u), 3).index_add_(0, pair, shares)
+
+    def _age(self, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
+        """Snapshots since the pair's last link; more than t if it has had none."""
+        now = self._key(u, v, t)
+        place = torch.searchsorted(self.either_way, now, right=True) - 1
+        return torch.where(place < 0, self.length, now - self.either_way[place])
+
+    def _common(self, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
+        """`[P, 3]`: common neighbours, counted plainly, by their rarity and by their recency."""
+        (begin, end), (other_begin, other_end) = self._neighbours(u, t), self._neighbours(v, t)
+        swap = other_end - other_begin < end - begin  # Walk the shorter list.
+        begin, end = torch.where(swap, other_begin, begin), torch.where(swap, other_end, end)
+        u, v = torch.where(swap, v, u), torch.where(swap, u, v)
+        out, done = torch.zeros(len(u), 3), 0
+        for size in ((end - begin).cumsum(0) // _MOST_LOOKUPS).bincount().tolist():
+            pair, place = _expand(begin[done : done + size], end[done : done + size])
+            pair, w, done = pair + done, self.neighbour[place], done + size
+            age = self._age(v[pair], w, t[pair])
+            shared = (age <= t[pair]).nonzero()[:, 0]
+            pair, w, age = pair[shared], w[shared], age[shared]
+            first, last = self._neighbours(w, t[pair])
+            recency = FAST ** ((age + self._age(u[pair], w, t[pair])) / 2)
+            out.index_add_(
+                0, pair, torch.stack([torch.ones(len(w)), 1 / (last - first), recency], 1)
+            )
+        return out
+
+    def within_two_steps(self, sources: Tensor, t: int) -> Tensor:
+        """`[len(sources), N]`: the only pairs that have links or common neighbours."""
+        near = torch.zeros(len(sources), self.graph.num_nodes, dtype=torch.bool)
+        row, reached = torch.arange(len(sources)), sources
+        for _ in range(2):
+            owner, place = _expand(*self._neighbours(reached, t))
+            row, reached = row[owner], self.neighbour[place]
+            near[row, reached] = True
+        return near
+
+    def features(self, pairs: Tensor, t: Tensor, near: Tensor | None = None) -> Tensor:
+        """`[P, WIDTH]`. Pairs outside the mask `near` are taken to have no history together."""
+        (u, v), t = pairs.long(), t.long()
+        out = torch.zeros(len(t), self.WIDTH)
+        look = slice(None) if near is None else near.nonzero()[:, 0]
+        asked = u[look], v[look], t[look]
+        out[look, 1:4] = self._links(self.either_way, *asked).log1p()
+        out[look, 4:7] = self._common(*asked).log1p()
+        if self.forwards is not None:
+            out[look, 7:9] = self._links(self.forwards, *asked)[:, 1:].log1p()
+        out[:, 0] = out[:, 1] > 0
+        rows = pairs + (t - self.span.start) * self.graph.num_nodes
+        one, other = self.activity[rows]
+        if self.graph.symmetric:
+            one, other = torch.minimum(one, other), torch.maximum(one, other)
+        out[:, 9:12], out[:, 12:15], out[:, 15] = one, other, one[:, 2] == 0
+        table = self.unit.flatten(0, -2)
+        out[:, 16] = sk.edge_dot(table, table, pairs if self.unit.dim() == 2 else rows)
+        return out
+
+
+def untrained_scores(features: Tensor, has_features: bool) -> dict[str, Tensor]:
+    """The predictors that need no training, read off `PairHistory.features`."""
+    scores = {
+        "linked before": features[:, 0],
+        "popularity": (features[:, 11].expm1() * features[:, 14].expm1()).round(),
+        "recent links + common neighbours": features[:, 2].expm1()
+        + _COMMON_SHARE * features[:, 4].expm1().round(),
+    }
+    return scores | ({"feature cosine": features[:, 16]} if has_features else {})

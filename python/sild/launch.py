@@ -1,0 +1,40 @@
+"""Joins the process group that torchrun describes in the environment."""
+
+import contextlib
+import datetime
+import os
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+
+from .training import default_device
+
+# torchrun ends the job as soon as a rank on its machine dies; this bounds the wait for one that
+# hangs or is cut off. It must outlast the slowest rank's loading of the data.
+_TIMEOUT = datetime.timedelta(minutes=10)
+
+
+@contextlib.contextmanager
+def process_group(wanted: str | None) -> Iterator[torch.device]:
+    """Yields this process's device: NCCL joins GPUs and Gloo joins CPUs."""
+    try:
+        device = torch.device(wanted or default_device())
+    except RuntimeError:
+        raise ValueError(f"--device must be like cpu, cuda or cuda:1, got {wanted!r}") from None
+    ranks = int(os.environ.get("WORLD_SIZE", "1"))
+    if device.type == "cuda":
+        index = int(os.environ["LOCAL_RANK"]) if ranks > 1 else device.index or 0
+        if index >= torch.cuda.device_count():
+            raise ValueError(
+                f"there is no GPU number {index}: pass --device cpu, or use fewer ranks"
+            )
+        torch.cuda.set_device(device := torch.device("cuda", index))
+    if ranks == 1:
+        yield device
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()

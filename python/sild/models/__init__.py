@@ -1,0 +1,1 @@
+"""SILD and its baselines."""

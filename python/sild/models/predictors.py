@@ -1,0 +1,96 @@
+"""SILD's two heads: link scores from the filtered trajectories, and classes from the spectra."""
+
+import torch
+from torch import Tensor, nn
+
+import sild_kernels as sk
+
+from ..history import PairHistory
+from ..settings import Settings
+from .encoder import Encoder, Patterns, spectrum_mask
+from .inputs import Inputs
+
+_PAIR_HIDDEN, _CLASS_HIDDEN = 16, 64
+_FIRST_SCALE = 5.0  # A cosine times this can start out as a confident logit.
+
+
+def _mlp(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+
+
+class LinkModel(nn.Module):
+    """Scores the links of snapshot t + 1 from the snapshots up to t."""
+
+    def __init__(self, settings: Settings, num_features: int, directed: bool) -> None:
+        super().__init__()
+        self.encoder = Encoder(settings, num_features)
+        # The filter must be causal: over all T, it would show each snapshot its own labels.
+        self.filter = spectrum_mask(settings, settings.window)
+        self.as_target = nn.Linear(settings.hidden, settings.hidden) if directed else None
+        self.scale = (
+            nn.Parameter(torch.tensor(_FIRST_SCALE)) if settings.score == "cosine" else None
+        )
+        self.prior = _mlp(PairHistory.WIDTH, _PAIR_HIDDEN, 1) if settings.pair_features else None
+
+    def embed(self, inputs: Inputs, variant: bool = False) -> Patterns:
+        """`[own snapshots * N, D]` each."""
+        h_inv, h_var = self.encoder(inputs)  # Eq. 1
+        if self.filter is not None:
+            h_inv, h_var = self.filter(h_inv)  # Eq. 2 to 6
+        rows = inputs.shards.by_snapshot(h_inv).flatten(0, 1)
+        if h_var is None or not variant:
+            return rows, None
+        return rows, inputs.shards.by_snapshot(h_var.detach()).flatten(0, 1)
+
+    def score(self, rows: Tensor, pairs: Tensor, features: Tensor | None = None) -> Tensor:
+        """`[P]` logits for pairs of rows."""
+        if self.as_target is not None:
+            pairs = torch.stack([pairs[0], pairs[1] + len(rows)])
+            rows = torch.cat([rows, self.as_target(rows)])
+        if self.scale is None:
+            logits = sk.edge_dot(rows, rows, pairs, validate=False)
+        else:  # The norms are two more dot products for each pair, far fewer than the rows.
+            three = torch.cat([pairs, pairs.flatten().expand(2, -1)], 1)
+            dot, one, other = sk.edge_dot(rows, rows, three, validate=False).unflatten(0, (3, -1))
+            logits = self.scale * dot * (one * other + 1e-12).rsqrt()
+        return (
+            logits
+            if features is None or self.prior is None
+            else logits + self.prior(features)[:, 0]
+        )
+
+
+class NodeModel(nn.Module):
+    """Classifies a node from a window of its trajectory."""
+
+    def __init__(self, settings: Settings, num_features: int, classes: int, window: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(settings, num_features)
+        self.filter = spectrum_mask(settings, None)
+        self.spectral = settings.model == "sild"
+        self.window = window if self.spectral else 1  # A baseline's last state sums up its past.
+        width = settings.hidden * (2 * (window // 2 + 1) if self.spectral else 1)
+        self.f_inv = _mlp(width, _CLASS_HIDDEN, classes)
+        has_variant = self.filter is not None or settings.model == "dida"
+        self.f_var = _mlp(width, _CLASS_HIDDEN, classes) if has_variant else None
+
+    def pick(self, h: Tensor, windows: sk.StampGraph) -> Tensor:
+        """`[window, L, D]`. A mean over one edge is a lookup whose gradient needs no atomics."""
+        return sk.stamp_aggregate(h.flatten(0, 1), windows).unflatten(0, (self.window, -1))
+
+    def forward(self, inputs: Inputs, windows: sk.StampGraph, variant: bool = False) -> Patterns:
+        """`[L, classes]` logits of f_I and f_V. `windows` picks each label's rows of `[T * N]`."""
+
+        def flat(z: Tensor) -> Tensor:
+            return (torch.view_as_real(z) if z.is_complex() else z).transpose(0, 1).flatten(1)
+
+        h, h_var = self.encoder(inputs)  # Eq. 1
+        z_inv, z_var = self.pick(h, windows), None if h_var is None else self.pick(h_var, windows)
+        if self.filter is not None:
+            z_inv, z_var = self.filter.split(z_inv)  # Eq. 2 to 5
+        elif self.spectral:
+            z_inv = torch.fft.rfft(z_inv, dim=0, norm="ortho")
+        logits = self.f_inv(flat(z_inv))  # Eq. 7
+        if z_var is None or self.f_var is None or not variant:
+            return logits, None
+        return logits, self.f_var(flat(z_var.detach()))  # Eq. 10 trains only f_V on these.

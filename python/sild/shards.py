@@ -1,0 +1,97 @@
+"""Splits one model's work over the ranks of `torch.distributed`. With one rank it does nothing.
+
+Message passing is sharded by snapshot and the filter by node. Every rank draws the same random
+numbers and computes the same loss from the joined logits, so the run does not depend on R.
+"""
+
+import itertools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from .data.graphs import DynamicGraph
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+class AllToAll(torch.autograd.Function):
+    """Sends `send[r]` rows to each rank r and gets `receive[r]` back. Backward reverses it."""
+
+    bytes_sent = 0  # to other ranks, by this process
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, send: list[int], receive: list[int]) -> Tensor:
+        ctx.sizes = receive, send
+        out = rows.new_empty(sum(receive), *rows.shape[1:])
+        dist.all_to_all_single(out, rows.contiguous(), receive, send)
+        AllToAll.bytes_sent += rows[: sum(send) - send[dist.get_rank()]].nbytes
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        return AllToAll.apply(grad, *ctx.sizes), None, None
+
+
+def join(values: Tensor, counts: list[int]) -> Tensor:
+    """Every rank's `values` in a row, on every rank. Only its own part has a gradient."""
+    rank, world = rank_and_world()
+    if world == 1:
+        return values
+    copies = torch.cat([values.detach()] * world)
+    parts = list(AllToAll.apply(copies, [len(values)] * world, counts).split(counts))
+    parts[rank] = values
+    return torch.cat(parts)
+
+
+def sum_gradients(model: nn.Module) -> None:
+    if rank_and_world()[1] > 1:
+        grads = [each.grad for each in model.parameters() if each.grad is not None]
+        total = torch.cat([grad.flatten() for grad in grads])
+        dist.all_reduce(total)
+        for grad, part in zip(grads, total.split([grad.numel() for grad in grads]), strict=True):
+            grad.copy_(part.view_as(grad))
+
+
+class Shards:
+    """Which of the first `length` snapshots, and which nodes, each rank holds."""
+
+    def __init__(self, graph: DynamicGraph, length: int) -> None:
+        self.rank, self.world = rank_and_world()
+        # A snapshot costs its edges, two for a link, and its rows.
+        work = (2 * graph.ptr[: length + 1] + torch.arange(length + 1) * graph.num_nodes).double()
+        wanted = torch.linspace(0, float(work[-1]), self.world + 1, dtype=torch.float64)
+        self.snapshot_bounds = (work - wanted[:, None]).abs().argmin(1).tolist()
+        self.node_bounds = [graph.num_nodes * r // self.world for r in range(self.world + 1)]
+        self.snapshots = range(*self.snapshot_bounds[self.rank : self.rank + 2])
+        self.nodes = range(*self.node_bounds[self.rank : self.rank + 2])
+        self._lengths, self._widths = (
+            [b - a for a, b in itertools.pairwise(bounds)]
+            for bounds in (self.snapshot_bounds, self.node_bounds)
+        )
+        self._mine_to_them = [len(self.snapshots) * width for width in self._widths]
+        self._theirs_to_me = [length * len(self.nodes) for length in self._lengths]
+
+    def split(self, ordered: Tensor, bounds: list[int]) -> tuple[slice, list[int]]:
+        """This rank's part of items sorted by snapshot or by node, and every rank's count."""
+        cuts = torch.searchsorted(ordered.long(), torch.tensor(bounds))
+        return slice(*cuts[self.rank : self.rank + 2].tolist()), cuts.diff().tolist()
+
+    def by_node(self, h: Tensor) -> Tensor:
+        """From `[own snapshots, N, D]` to `[T, own nodes, D]`."""
+        if self.world == 1:
+            return h
+        rows = torch.cat([part.flatten(0, 1) for part in h.split(self._widths, 1)])
+        rows = AllToAll.apply(rows, self._mine_to_them, self._theirs_to_me)
+        return rows.view(sum(self._lengths), len(self.nodes), h.shape[2])
+
+    def by_snapshot(self, h: Tensor) -> Tensor:
+        """The reverse of `by_node`."""
+        if self.world == 1:
+            return h
+        rows = AllToAll.apply(h.flatten(0, 1), self._theirs_to_me, self._mine_to_them)
+        parts = zip(rows.split(self._mine_to_them), self._widths, strict=True)
+        return torch.cat([part.view(len(self.snapshots), n, h.shape[2]) for part, n in parts], 1)

@@ -1,0 +1,91 @@
+"""The cells of both papers' tables: what each one runs, and what the paper reports for it."""
+
+import dataclasses
+from typing import Any
+
+from .settings import PAPER
+
+SHIFTS = (0.4, 0.6, 0.8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    title: str
+    columns: tuple[str, ...]  # A data set, then ":" and its shift if it has one.
+    rows: dict[str, dict[str, Any]]  # Each row's changes to the data set's default settings.
+    paper: dict[str, tuple[float | None, ...]]  # in percent, by row
+
+
+_OURS = {
+    "SILD": {},
+    "SILD w/o I": {"invariance": 0.0},
+    "SILD w/o M": {"mask": False},
+}
+_LINKS = _OURS | {"SILD w/o pair features": {"pair_features": False}}
+_PAPERS = {"SILD as in the paper": PAPER} | {
+    name: PAPER | {"model": name.lower()} for name in ("GCRN", "EGCN", "DySAT", "DIDA")
+}
+# The paper puts these losses on its best baseline, which is DySAT on most of its data sets.
+_LOSSES = {
+    name: PAPER | {"model": "dysat", "objective": name.lower()}
+    for name in ("IRM", "VREx", "GroupDRO")
+}
+_BACKBONES = {f"backbone {name}": {"backbone": name} for name in ("sum", "gcn", "gat", "dida")}
+
+SILD_TABLES = (
+    Table(
+        "Collab: shifted test AUC",
+        ("collab", "collab-past"),
+        _LINKS | _PAPERS | _LOSSES,
+        {
+            "SILD as in the paper": (84.09, None),
+            "GCRN": (69.72, None),
+            "EGCN": (76.15, None),
+            "DySAT": (76.59, None),
+            "DIDA": (81.87, None),
+            "IRM": (75.42, None),
+            "VREx": (76.24, None),
+            "GroupDRO": (76.33, None),
+        },
+    ),
+    Table(
+        "Link-Synthetic: test AUC",
+        tuple(f"link-synthetic:{shift}" for shift in SHIFTS),
+        _LINKS | _PAPERS | _LOSSES,
+        {
+            "SILD as in the paper": (85.95, 84.69, 78.01),
+            "GCRN": (72.57, 72.29, 67.26),
+            "EGCN": (69.00, 62.70, 60.13),
+            "DySAT": (70.24, 64.01, 62.19),
+            "DIDA": (85.20, 82.89, 72.59),
+            "IRM": (69.40, 63.97, 62.66),
+            "VREx": (70.44, 63.99, 62.21),
+            "GroupDRO": (70.30, 64.05, 62.13),
+        },
+    ),
+    Table(  # One label time is one environment, and DIDA would need a billion edges.
+        "Node-Synthetic: test accuracy",
+        tuple(f"node-synthetic:{shift}" for shift in SHIFTS),
+        _OURS | {name: changes for name, changes in _PAPERS.items() if name != "DIDA"},
+        {
+            "SILD as in the paper": (43.62, 39.78, 38.64),
+            "GCRN": (27.19, 25.95, 29.26),
+            "EGCN": (24.01, 22.75, 24.98),
+            "DySAT": (40.95, 37.94, 30.90),
+        },
+    ),
+    Table(
+        "PubMed by year: test accuracy",
+        ("pubmed",),
+        _OURS
+        | {"SILD w/o Eq. 17": {"history": 0}, "SILD with STAMP first": {"stamp": True}}
+        | {"SILD as in the paper": PAPER},
+        {},
+    ),
+    Table(
+        "Collab by backbone and lambda: shifted test AUC",
+        ("collab",),
+        _BACKBONES | {f"lambda {value:g}": {"invariance": value} for value in (1e-2, 1, 100)},
+        {},
+    ),
+)

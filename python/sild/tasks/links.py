@@ -1,0 +1,182 @@
+"""Link prediction: snapshot t's links and as many non-links, scored from the rows of t - 1."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sild_kernels as sk
+
+from ..data.graphs import DynamicGraph, LinkData
+from ..history import PairHistory, untrained_scores
+from ..metrics import auc
+from ..models.inputs import Inputs, prepare
+from ..models.objective import Objective
+from ..models.predictors import LinkModel
+from ..sampling import NegativeSampler, candidates
+from ..settings import Settings
+from ..shards import join
+
+# Pair features cost too much to compute on every step, so with them each link draws its negative
+# from a pool that is computed once: this many for each link, or fewer to stay near the total.
+_POOL_DEPTH, _POOL_TOTAL = 8, 2**20
+
+
+@dataclasses.dataclass
+class _Batch:
+    """Pairs in order of snapshot. A rank holds the part whose rows it has."""
+
+    inputs: Inputs
+    snapshot: Tensor  # [P], on the CPU
+    target: Tensor  # [P]
+    own: slice
+    counts: list[int]
+    offset: Tensor  # [own], from a node to its row
+
+
+class LinkTask:
+    metric = "auc"
+
+    def __init__(self, data: LinkData, settings: Settings, device: torch.device) -> None:
+        self.data, self.settings, self.device = data, settings, device
+        graph, span = data.graph, data.span("train")
+        self.shape = {"num_features": graph.x.shape[-1], "directed": graph.directed}
+        self.model = LinkModel(settings, graph.x.shape[-1], graph.directed)
+        self.model.encoder.scaling.fit(graph, span.stop, settings.standardise)
+        self.model.to(device)
+
+        # In training, each link is followed by its negative.
+        links, snapshot = self._links(graph, span, "train")
+        self.sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
+        self.train = self._batch(graph, span, snapshot.repeat_interleave(2), _alternating(links))
+        self.objective = Objective(settings, self.train.snapshot, device)
+        self.links, self.pool = links.to(device), None
+        if settings.pair_features:
+            depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // links.shape[1]))
+            pool = torch.stack([links, *(self.sampler.draw() for _ in range(depth))], 2)
+            part = slice(self.train.own.start // 2, self.train.own.stop // 2)
+            when = snapshot[part].repeat_interleave(depth + 1) - 1
+            pool = pool[:, part].flatten(1)
+            features = self._history(graph, self.train).features(pool, when)
+            self.pool = pool.to(device), features.to(device), depth
+        self.sampler.to(device)
+        self.val = self._evaluation("graph", "val")
+
+    def _links(self, graph: DynamicGraph, span: range, split: str) -> tuple[Tensor, Tensor]:
+        links, snapshot, _ = graph.between(span)
+        allowed = candidates(graph, span, self.data.negatives)[snapshot, links].all(0)
+        keep = allowed & (links[0] != links[1])
+        if not keep.any():
+            raise ValueError(
+                f"the {split} snapshots, {span.start} to {span.stop - 1}, have no link between two "
+                f"{self.data.negatives} nodes: cut the times more coarsely, or see --negatives"
+            )
+        return links[:, keep], snapshot[keep] + span.start
+
+    def _batch(self, graph: DynamicGraph, span: range, snapshot: Tensor, target: Tensor) -> _Batch:
+        scaling = self.model.encoder.scaling
+        inputs = prepare(graph, span.stop - 1, self.settings, scaling, self.device)
+        own, counts = inputs.shards.split(snapshot - 1, inputs.shards.snapshot_bounds)
+        offset = (snapshot[own] - 1 - inputs.shards.snapshots.start) * graph.num_nodes
+        return _Batch(inputs, snapshot, target.to(self.device), own, counts, offset.to(self.device))
+
+    def _history(self, graph: DynamicGraph, batch: _Batch) -> PairHistory:
+        span = batch.inputs.shards.snapshots
+        return PairHistory(graph, span, self.model.encoder.scaling(graph.features(span)))
+
+    def _evaluation(self, role: str, split: str) -> tuple[_Batch, Tensor, Tensor]:
+        """The batch, its own pairs of rows, and their features."""
+        graph, span = getattr(self.data, role), self.data.span(split)
+        if role in self.data.published:
+            parts = [
+                side for both in self.data.published[role][span.start : span.stop] for side in both
+            ]
+            pairs = torch.cat(parts, 1)
+            part = torch.repeat_interleave(torch.tensor([side.shape[1] for side in parts]))
+            snapshot, target = part // 2 + span.start, 1.0 - part % 2
+        else:  # The same negatives for every model and seed.
+            links, snapshot = self._links(graph, span, split)
+            sampler = NegativeSampler(graph, span, self.data.negatives, snapshot - span.start)
+            negatives = sampler.draw(torch.Generator().manual_seed(0))
+            pairs = torch.stack([links, negatives], 2).flatten(1)
+            snapshot, target = snapshot.repeat_interleave(2), _alternating(links)
+        batch = self._batch(graph, span, snapshot, target)
+        features = self._history(graph, batch).features(
+            pairs[:, batch.own], snapshot[batch.own] - 1
+        )
+        return batch, pairs[:, batch.own].to(self.device) + batch.offset, features.to(self.device)
+
+    def draw(self) -> tuple[Tensor, Tensor | None]:
+        """This step's own pairs of rows, and their features if the model takes them."""
+        batch = self.train
+        if self.pool is None:
+            pairs = torch.stack([self.links, self.sampler.draw()], 2).flatten(1)
+            return pairs[:, batch.own] + batch.offset, None
+        pairs, features, depth = self.pool
+        choice = torch.randint_like(batch.target, 1, depth + 1, dtype=torch.long)
+        choice = choice.masked_fill(batch.target > 0, 0)[batch.own]
+        place = torch.arange(len(choice), device=self.device) // 2 * (depth + 1) + choice
+        return pairs.index_select(1, place) + batch.offset, features.index_select(0, place)
+
+    def loss(self) -> Tensor:
+        batch, settings = self.train, self.settings
+        pairs, features = self.draw()
+        h_inv, h_var = self.model.embed(batch.inputs, variant=settings.invariance > 0)
+        logits = join(self.model.score(h_inv, pairs, features), batch.counts)
+        loss = self.objective(logits, batch.target)  # Eq. 7
+        if h_var is None:
+            return loss
+        with torch.no_grad():
+            sample = torch.randint(len(logits), (settings.samples,), device=self.device)
+            variant = self._sampled(h_var, pairs, sample)
+        spread = sk.invariance_loss(logits, variant, batch.target, validate=False)  # Eq. 8 and 9
+        return loss + settings.invariance * spread  # Eq. 10
+
+    def _sampled(self, h_var: Tensor, pairs: Tensor, sample: Tensor) -> Tensor:
+        if len(self.train.counts) == 1:
+            return self.model.score(h_var, pairs[:, sample])
+        return join(self.model.score(h_var, pairs), self.train.counts)[sample]
+
+    def _logits(self, batch: _Batch, pairs: Tensor, features: Tensor) -> Tensor:
+        rows, _ = self.model.embed(batch.inputs)
+        return join(self.model.score(rows, pairs, features), batch.counts)
+
+    def validate(self) -> float:
+        return float(auc(self._logits(*self.val), self.val[0].target))
+
+    def _test(self, role: str) -> dict[str, Any]:
+        batch, pairs, features = self._evaluation(role, "test")
+        logits, target = self._logits(batch, pairs, features), batch.target
+        features, snapshot = join(features, batch.counts), batch.snapshot.to(self.device)
+        rivals = untrained_scores(features, has_features=self.data.graph.x.shape[-1] > 0)
+
+        def scores(where: Tensor) -> dict[str, Any]:
+            if target[where].unique().numel() < 2:
+                return {"test": None, "untrained": {}}
+            untrained = {k: float(auc(v[where], target[where])) for k, v in rivals.items()}
+            return {"test": float(auc(logits[where], target[where])), "untrained": untrained}
+
+        by_snapshot = [{"snapshot": t} | scores(snapshot == t) for t in snapshot.unique().tolist()]
+        links = getattr(self.data, role).between(self.data.span("test"))[0].shape[1]
+        return scores(snapshot >= 0) | {
+            "new_links": scores(features[:, 0] == 0),
+            "by_snapshot": by_snapshot,
+            "test_links": {"all": links, "scored": int(target.sum())},
+        }
+
+    def test(self) -> dict[str, Any]:
+        report = self._test("graph") | {"negatives": self.data.negatives}
+        if self.data.shifted is None:
+            return report
+        unshifted = {key: report[key] for key in ("test", "untrained")}
+        return report | self._test("shifted") | {"unshifted": unshifted}
+
+    def last_windows(self) -> Tensor:
+        """`[window, own nodes, D]`: the trajectories that the mask sees last in validation."""
+        h = self.model.encoder(self.val[0].inputs)[0][-self.settings.window :]
+        return torch.nn.functional.pad(h, (0, 0, 0, 0, self.settings.window - len(h), 0))
+
+
+def _alternating(links: Tensor) -> Tensor:
+    return torch.tensor([1.0, 0.0]).repeat(links.shape[1])

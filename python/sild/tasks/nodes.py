@@ -1,0 +1,124 @@
+"""Node classification: each label from the window of snapshots that ends at its own."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sild_kernels as sk
+
+from ..data.graphs import SPLITS, NodeData
+from ..metrics import accuracy
+from ..models.inputs import Inputs, prepare
+from ..models.objective import Objective, cross_entropy
+from ..models.predictors import NodeModel
+from ..settings import Settings
+from ..shards import join
+
+
+def window_picker(inputs: Inputs, node: Tensor, snapshot: Tensor, window: int) -> sk.StampGraph:
+    """Picks `[window, L]` rows of `[T, own nodes]`, with zeros before the first snapshot."""
+    shards = inputs.shards
+    time = (snapshot + torch.arange(1 - window, 1)[:, None]).flatten()
+    row = time * len(shards.nodes) + (node - shards.nodes.start).repeat(window)
+    edges = torch.stack([row, torch.arange(len(row))])[:, time >= 0].to(inputs.x.device)
+    rows = shards.snapshot_bounds[-1] * len(shards.nodes)
+    return sk.stamp_graph(edges, num_sources=rows, num_targets=len(row))
+
+
+@dataclasses.dataclass
+class _Batch:
+    """Labels in order of node. A rank holds those of its own nodes."""
+
+    inputs: Inputs
+    index: Tensor  # [L], into the data's labels
+    label: Tensor  # [L]
+    windows: sk.StampGraph
+    counts: list[int]
+
+
+class NodeTask:
+    metric = "accuracy"
+
+    def __init__(self, data: NodeData, settings: Settings, device: torch.device) -> None:
+        self.data, self.settings, self.device = data, settings, device
+        length, timed = data.graph.num_snapshots, data.snapshot is not None
+        self.snapshot = (
+            torch.full_like(data.node, length - 1) if data.snapshot is None else data.snapshot
+        )
+        self.shape = {
+            "num_features": data.graph.x.shape[-1],
+            "classes": data.num_classes,
+            "window": settings.window if timed else length,
+        }
+        self.model = NodeModel(settings, **self.shape)
+        trained = int(self.snapshot[data.split == 0].max()) + 1
+        self.model.encoder.scaling.fit(data.graph, trained, settings.standardise)
+        self.model.to(device)
+        self._inputs: dict[int, Inputs] = {}
+        self.train, self.val = self._batch("train"), self._batch("val")
+        self.objective = Objective(settings, self.snapshot[self.train.index], device)
+
+    def _batch(self, split: str) -> _Batch:
+        data = self.data
+        index = (data.split == SPLITS.index(split)).nonzero()[:, 0]
+        index = index[data.node[index].argsort(stable=True)]
+        node, snapshot = data.node[index], self.snapshot[index]
+        if (length := int(snapshot.max()) + 1) not in self._inputs:
+            scaling = self.model.encoder.scaling
+            self._inputs[length] = prepare(data.graph, length, self.settings, scaling, self.device)
+        inputs = self._inputs[length]
+        own, counts = inputs.shards.split(node, inputs.shards.node_bounds)
+        windows = window_picker(inputs, node[own], snapshot[own], self.model.window)
+        return _Batch(inputs, index, data.label[index].to(self.device), windows, counts)
+
+    def loss(self) -> Tensor:
+        batch, settings = self.train, self.settings
+        logits, variant = self.model(batch.inputs, batch.windows, variant=settings.invariance > 0)
+        logits = join(logits, batch.counts)
+        loss = self.objective(logits, batch.label)  # Eq. 7
+        if variant is None:
+            return loss
+        variant = join(variant, batch.counts)
+        sample = torch.randint(len(variant), (settings.samples,), device=self.device)
+        spread = sk.invariance_loss(logits, variant.detach()[sample], batch.label, validate=False)
+        loss = loss + settings.invariance * spread  # Eq. 8 and 9
+        return loss + cross_entropy(variant, batch.label).mean()  # Eq. 10
+
+    def _logits(self, batch: _Batch) -> Tensor:
+        return join(self.model(batch.inputs, batch.windows)[0], batch.counts)
+
+    def validate(self) -> float:
+        return float(accuracy(self._logits(self.val), self.val.label))
+
+    def _untrained(self) -> dict[str, Tensor]:
+        """A guess for every label: training's commonest class, and the node's previous label."""
+        data = self.data
+        guesses = {"majority class": data.label[data.split == 0].mode()[0].expand_as(data.label)}
+        if data.snapshot is not None and len(data.node.unique()) < len(data.node):
+            key, order = (data.node * data.graph.num_snapshots + data.snapshot).sort(stable=True)
+            before = (
+                torch.searchsorted(key, data.node * data.graph.num_snapshots + data.snapshot) - 1
+            )
+            found = (before >= 0) & (data.node[order[before]] == data.node)
+            previous = data.label[order[before]]
+            guesses["previous label"] = torch.where(found, previous, guesses["majority class"])
+        return guesses
+
+    def test(self) -> dict[str, Any]:
+        batch = self._batch("test")
+        logits, label = self._logits(batch).cpu(), batch.label.cpu()
+        right = {name: guess[batch.index] == label for name, guess in self._untrained().items()}
+        snapshot = self.snapshot[batch.index]
+
+        def scores(where: Tensor) -> dict[str, Any]:
+            untrained = {name: float(hit[where].double().mean()) for name, hit in right.items()}
+            return {"test": float(accuracy(logits[where], label[where])), "untrained": untrained}
+
+        by_snapshot = [{"snapshot": t} | scores(snapshot == t) for t in snapshot.unique().tolist()]
+        return scores(snapshot >= 0) | {"by_snapshot": by_snapshot}
+
+    def last_windows(self) -> Tensor:
+        """`[window, own labels, D]`: the trajectories that the mask sees in validation."""
+        return self.model.pick(self.model.encoder(self.val.inputs)[0], self.val.windows)
