@@ -1,4 +1,5 @@
-// Fills each kernel's arguments from a dict of Python integers and calls it without the GIL.
+// Fills each kernel's arguments from a dict and calls it without the GIL. A pointer comes from any
+// object with a `data_ptr()` method, so nothing here depends on torch's version.
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
@@ -25,7 +26,12 @@ void expect_size(size_t given, size_t expected) {
 template <class Field>
 void read(py::handle value, Field& field) {
   if constexpr (std::is_pointer_v<Field>) {
-    field = value.is_none() ? nullptr : reinterpret_cast<Field>(value.cast<uintptr_t>());
+    static PyObject* const method = PyUnicode_InternFromString("data_ptr");
+    field = nullptr;
+    if (value.is_none()) return;
+    const auto address = py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(value.ptr(), method));
+    if (!address) throw py::error_already_set();
+    field = reinterpret_cast<Field>(address.cast<uintptr_t>());
   } else if constexpr (std::is_arithmetic_v<Field>) {
     field = value.cast<Field>();
   } else {

@@ -90,22 +90,15 @@ def on_device(device: torch.device) -> torch.cuda.device:
     return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
-    return tuple(map(_plain, value)) if type(value) is tuple else value
-
-
 def launch(name: str, like: Tensor, /, **arguments: Any) -> None:
     """Runs a C++ or CUDA kernel for the device and dtype of `like`. Tensors go as pointers."""
     device, tag = like.device, _DTYPE_TAGS.get(like.dtype, 0)
-    plain = {key: _plain(value) for key, value in arguments.items()}
     if sparse_path(device) == "cpu":
-        getattr(native.cpu, name)(plain, tag, torch.get_num_threads())
+        getattr(native.cpu, name)(arguments, tag, torch.get_num_threads())
         return
     stream = torch.cuda.current_stream(device).cuda_stream if like.is_cuda else 0
     with on_device(device):
-        getattr(native.cuda, name)(plain, tag, stream)
+        getattr(native.cuda, name)(arguments, tag, stream)
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -113,16 +106,14 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor.contiguous().resolve_neg()
 
 
-def strided(tensor: Tensor) -> tuple[Tensor, int, int]:
-    """A `[T, N, ...]` operand with its first two strides. Copies only if its rows have gaps."""
-    step = 1
-    for size, stride in zip(tensor.shape[:1:-1], tensor.stride()[:1:-1], strict=True):
-        if size != 1 and stride != step:
-            tensor = tensor.contiguous()
-            break
-        step *= size
-    tensor = tensor.resolve_neg()
-    return tensor, tensor.stride(0), tensor.stride(1)
+def strided(tensor: Tensor, batched: bool = True) -> tuple[Tensor, int, int]:
+    """A `[T, N, ...]` or `[N, ...]` operand with its strides. Copies only if its rows have gaps."""
+    if not tensor.is_contiguous() and not (tensor[0, 0] if batched else tensor[0]).is_contiguous():
+        tensor = tensor.contiguous()
+    if tensor.is_neg():
+        tensor = tensor.resolve_neg()
+    strides = tensor.stride()
+    return (tensor, strides[0], strides[1]) if batched else (tensor, 0, strides[0])
 
 
 def build_info(device: torch.device | str | None = None) -> dict[str, Any]:

@@ -23,9 +23,11 @@ def tensor(name: str, value: Any, dtypes: tuple[torch.dtype, ...] = FLOATS) -> N
 
 def shape(name: str, value: Tensor, *expected: int | str) -> None:
     """Checks the shape; an axis given by a letter may have any size."""
-    matches = value.dim() == len(expected)
-    for size, wanted in zip(value.shape, expected, strict=False):
-        matches = matches and (isinstance(wanted, str) or size == wanted)
+    sizes = value.shape
+    matches = len(sizes) == len(expected)
+    for size, wanted in zip(sizes, expected, strict=False):
+        if not isinstance(wanted, str) and size != wanted:
+            matches = False
     if not matches:
         axes = ", ".join(map(str, expected))
         raise ValueError(f"{name} must have shape [{axes}], got {list(value.shape)}")

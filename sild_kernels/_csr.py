@@ -23,8 +23,7 @@ class Csr(NamedTuple):
 def as_argument(csr: list[Tensor]) -> tuple:
     """The C++ `Csr` of a `Csr`'s tensors."""
     ptr, col, hubs, pieces = csr
-    sizes = ptr.shape[0] - 1, col.shape[0], hubs.shape[1] - 1, pieces.shape[0]
-    return ptr, col, hubs, pieces, *sizes
+    return ptr, col, hubs, pieces, ptr.numel() - 1, col.numel(), hubs.numel() // 2 - 1, pieces.numel()
 
 
 def _most_hubs_and_pieces(edges: int) -> tuple[int, int]:

@@ -13,8 +13,14 @@ from ._library import define
 def _gather_fake(
     x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
 ) -> Tensor:
-    blocks, _, width = x.shape
-    return x.new_empty(blocks, (csr[0].shape[0] - 1) // max(blocks, 1), width)
+    rows = csr[0].shape[0] - 1
+    if x.dim() == 2:
+        return x.new_empty((rows, x.shape[1]))
+    return x.new_empty((x.shape[0], rows // x.shape[0], x.shape[2]))
+
+
+def _pairs(x: Tensor, csr: list) -> Tensor:
+    return _csr.pairs_of(csr, x.shape[0] if x.dim() == 3 else 1, x.shape[-2])
 
 
 def _gather(
@@ -23,22 +29,23 @@ def _gather(
     out = _gather_fake(x, weight, weight_t, csr, csr_t)
     if out.numel() == 0:
         return out
-    blocks, rows, width = out.shape
+    argument, shape = _csr.as_argument(csr), x.shape
     if _backend.sparse_path(x.device) == "reference":
-        edges = _csr.pairs_of(csr, blocks, x.shape[1]).flip(0)
-        summed = reference.weighted_sum(x.flatten(0, 1), edges, weight, blocks * rows)
+        edges = _pairs(x, csr).flip(0)
+        summed = reference.weighted_sum(x.flatten(0, -2), edges, weight, argument[4])
         return out.copy_(summed.view_as(out))
+    pieces, width = argument[7], shape[-1]
     _backend.launch(
         "gather",
         x,
-        csr=_csr.as_argument(csr),
+        csr=argument,
         weight=None if weight is None else dense(weight),
-        x=strided(x),
-        source_rows=x.shape[1],
-        block_rows=rows,
+        x=strided(x, len(shape) == 3),
+        source_rows=shape[-2],
+        block_rows=out.shape[-2],
         width=width,
         out=out,
-        partial=x.new_empty(csr[3].shape[0], width, dtype=accumulator(x.dtype)),
+        partial=x.new_empty((pieces, width), dtype=accumulator(x.dtype)) if pieces else None,
     )
     return out
 
@@ -55,13 +62,12 @@ def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
     if ctx.needs_input_grad[0]:
         grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr)
     if x is not None:
-        pairs = _csr.pairs_of(ctx.csr, x.shape[0], x.shape[1])
-        grad_weight = dot(grad.flatten(0, 1), x.flatten(0, 1), pairs, False)
+        grad_weight = dot(grad.flatten(0, -2), x.flatten(0, -2), _pairs(x, ctx.csr), False)
     return grad_x, grad_weight, None, None, None
 
 
-# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v). `csr_t` is the
-# transpose and `weight_t` the same weights in its order; only the backward pass reads them.
+# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v), where the t axis is
+# optional. `csr_t` is the transpose and `weight_t` the same weights in its order, for the backward pass.
 gather = define(
     "gather(Tensor x, Tensor? weight, Tensor? weight_t, Tensor[] csr, Tensor[] csr_t) -> Tensor",
     _gather,
@@ -87,8 +93,8 @@ def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
         _backend.launch(
             "edge_dot",
             a,
-            a=strided(a[None]),
-            b=strided(b[None]),
+            a=strided(a, False),
+            b=strided(b, False),
             a_ids=_csr.ids_argument(pairs[0]),
             b_ids=_csr.ids_argument(pairs[1]),
             a_rows=a.shape[0],
@@ -116,13 +122,13 @@ def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
         row, col = torch.cat([left, right]), torch.cat([right, left])
         *csr, order = _csr.index_edges(row, col, a_rows)
         weight = grad.repeat(2).index_select(0, order)
-        return gather(a[None], weight, weight, csr, csr)[0], None, None, None
+        return gather(a, weight, weight, csr, csr), None, None, None
     *by_a, order_a = _csr.index_edges(left, right, a_rows)
     *by_b, order_b = _csr.index_edges(right, left, b_rows)
     weight_a, weight_b = grad.index_select(0, order_a), grad.index_select(0, order_b)
     need_a, need_b = ctx.needs_input_grad[:2]
-    grad_a = gather(b[None], weight_a, weight_b, by_a, by_b)[0] if need_a else None
-    grad_b = gather(a[None], weight_b, weight_a, by_b, by_a)[0] if need_b else None
+    grad_a = gather(b, weight_a, weight_b, by_a, by_b) if need_a else None
+    grad_b = gather(a, weight_b, weight_a, by_b, by_a) if need_b else None
     return grad_a, grad_b, None, None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("sild_kernels", "DEF")
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -52,6 +53,7 @@ def define(
     torch.library.register_autograd(op, traced_backward, setup_context=save, lib=_LIBRARY)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
     function: Any = type(name, (torch.autograd.Function,), methods)
+    apply = super(torch.autograd.Function, function).apply  # Past the checks that `call` makes.
 
     def call(*inputs: Any) -> Any:
         if (
@@ -59,9 +61,12 @@ def define(
             or type(inputs[0]) not in _PLAIN_TYPES
             or inputs[0].is_meta
             or torch._C._len_torch_dispatch_stack()
+            or torch._C._are_functorch_transforms_active()
         ):
             return op(*inputs)
-        return function.apply(*inputs)
+        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            return apply(*inputs)
+        return run(*inputs)
 
     return call
 

@@ -22,7 +22,8 @@ def _launch(
     csr: list,
     **tensors: Any,
 ) -> None:
-    _, nodes, heads, channels = x.shape
+    _, nodes, heads = score_src.shape
+    channels = x.shape[2:].numel() // heads
     operands = strided(x), strided(score_src), strided(score_dst)
     # A piece of a hub leaves up to five numbers for each head, beside its channels.
     partial = score_src.new_empty(csr[3].shape[0], heads * (channels + 5))
@@ -107,15 +108,22 @@ def snapshot_attention(
     tensor([0., 3.])
     """
     x = per_snapshot("x", x, graph, "H", "C")
+    return attend(x, score_src, score_dst, graph, dropout, x.shape[2])
+
+
+def attend(
+    x: Tensor, score_src: Tensor, score_dst: Tensor, graph: SnapshotGraph, dropout: float, heads: int
+) -> Tensor:
+    """`x` may also be `[T, N, H * C]`, which spares a layer the views around the op."""
     scores = []
     for name, score in (("score_src", score_src), ("score_dst", score_dst)):
         _checks.companion(name, score, "x", x)
-        scores.append(per_snapshot(name, score.to(accumulator(x.dtype)), graph, x.shape[2]))
+        scores.append(per_snapshot(name, score.to(accumulator(x.dtype)), graph, heads))
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must be from 0 to 1, got {dropout!r}")
     if _backend.sparse_path(x.device) == "reference":
         edges = _csr.pairs_of(graph._csr, graph.num_snapshots, graph.num_nodes).flip(0)
-        flat = (each.flatten(0, 1) for each in (x, *scores))
+        flat = (each.flatten(0, 1) for each in (x.flatten(2).unflatten(2, (heads, -1)), *scores))
         return reference.attention(*flat, edge_index=edges, dropout=dropout).view(x.shape)
     # The seed stays on the device, so that each replay of a CUDA graph draws a new mask.
     seed = torch.randint(2**62, (1,), device=x.device) if dropout else None

@@ -174,7 +174,8 @@ def stamp_aggregate(
     if extra < 0 or (extra and not graph._open_sources):
         raise ValueError(f"x has {nodes} rows but the graph has {graph.num_sources} source nodes")
     rows = x[: graph.num_sources] if extra else x
-    out = graph._gather(rows.reshape(1, graph.num_sources, math.prod(x.shape[1:])))
+    flat = x.dim() == 2  # Each reshape would be a step of its own in the backward pass.
+    out = graph._gather(rows if flat else rows.reshape(rows.shape[0], math.prod(x.shape[1:])))
     if extra and graph._same_nodes:
         out = torch.nn.functional.pad(out, (0, 0, 0, extra))
-    return out.view(out.shape[1], *x.shape[1:])
+    return out if flat else out.view(out.shape[0], *x.shape[1:])

@@ -120,11 +120,25 @@ def test_hubs_give_the_same_bits(sparse_device):
     assert all(torch.equal(run, runs[0]) for run in runs)
 
 
-def test_a_hub_with_a_million_edges(device):
+def test_a_hub_with_a_million_edges_each_way(device):
+    every = torch.arange(10**6)
+    spokes = torch.stack([every, torch.zeros_like(every)])
+    edges = torch.cat([spokes, spokes.flip(0), every.expand(2, -1)], 1)
+    graph = sk.snapshot_graph([edges], 10**6).to(device)
+    shapes = {"x": (1, 2), "score_src": (1,), "score_dst": (1,)}
+    inputs = {name: torch.randn(1, 10**6, *shape) for name, shape in shapes.items()}
+    assert_matches(
+        lambda *a: sk.snapshot_attention(*a, graph),
+        lambda *a: sk.reference.snapshot_attention(*a, [edges]),
+        inputs,
+        device,
+    )
+
+
+def test_a_million_repeated_edges_into_one_node(device):
     edges = torch.stack([torch.randint(N, (10**6,)), torch.zeros(10**6, dtype=torch.long)])
-    graph = sk.snapshot_graph([edges, edges.flip(0)], N).to(device)
-    exact = expected([edges, edges.flip(0)])
-    assert_matches(lambda *a: sk.snapshot_attention(*a, graph), exact, operands(2, 4, 2), device)
+    graph, inputs = sk.snapshot_graph([edges], N).to(device), operands(2, 4, 1)
+    assert_matches(lambda *a: sk.snapshot_attention(*a, graph), expected([edges]), inputs, device)
 
 
 @pytest.mark.parametrize("shape", [(2, 0, 2, 3), (2, 3, 2, 3), (2, 3, 2, 0)])

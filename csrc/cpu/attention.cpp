@@ -1,8 +1,8 @@
 // Attention, forward and backward.
 //
-// A thread owns a stretch of rows. Lanes are features, and each lane works out its own head's
-// weight, so one exponential serves all the narrow heads that share a vector. Sparse rows are
-// bound by memory, dense ones by that exponential.
+// A thread owns a stretch of rows. An edge's weights are one vector whose lanes are heads, and
+// they are spread from there over the vectors of its features. Sparse rows are bound by memory,
+// dense ones by the exponential.
 #include "attention.h"
 
 #include "cpu/functions.h"
@@ -11,193 +11,266 @@
 namespace sild::SILD_LEVEL {
 namespace {
 
-constexpr int kWidestStrip = kRegisters / 8;  // The backward passes hold two strips and a third.
+constexpr int kWidestStrip = kRegisters / 8;  // The backward passes hold three strips.
+template <class A>
+constexpr int64_t kStripWidth = kWidestStrip * kLanes<A>;
 
-// The heads that one pass over the edges serves: several narrow ones, or a single one.
-template <class A, bool kSingle>
-struct Heads {
+// The heads that one pass over the edges serves. One head, of any width: its weight fills a vector.
+template <class A, int kCount>
+struct OneHead {
   using V = Vec<A>;
-  int64_t first, channels;
-  First<A> count;
-  Index<A> head_of_lane{}, channel_of_lane{}, lane_of_head{};
-  Vec<A, uint32_t> number;  // of each lane's head
+  static constexpr int kSums = 1;  // vectors that a dot product is summed in
+  int64_t first, width;
+  First<A> last{int((width - 1) % kLanes<A> + 1)};
+  Vec<A, uint32_t> number = Vec<A, uint32_t>{} + uint32_t(first);
 
-  Heads(int64_t first, int size, int64_t channels) : first(first), channels(channels), count(size) {
-    for (int lane = 0; !kSingle && lane < kLanes<A>; ++lane) {
-      head_of_lane[lane] = std::min<int>(lane / channels, size - 1);
-      channel_of_lane[lane] = lane % channels;
-      lane_of_head[lane] = lane * channels % kLanes<A>;
-    }
-    number = __builtin_convertvector(head_of_lane, Vec<A, uint32_t>) + uint32_t(first);
-  }
+  OneHead(int64_t first, int, int64_t channels) : first(first), width(channels) {}
 
-  SILD_INLINE int64_t offset() const { return first * channels; }
-  SILD_INLINE int64_t width() const { return count.count * channels; }
+  // From and to an array with one value for each head.
+  SILD_INLINE V get(const A* from) const { return splat(from[first]); }
+  SILD_INLINE void put(A* to, V value) const { to[first] = value[0]; }
+  // From a value for each head to the features in vector i, and from their products back.
+  SILD_INLINE V spread(V value, int) const { return value; }
+  SILD_INLINE V collect(const V* sums) const { return sum_lanes<A>(*sums); }
 
-  // From an array with one value for each head, to the lanes of that head.
-  SILD_INLINE V get(const A* from) const {
-    if constexpr (kSingle) return splat(from[first]);
-    return permute(load(from + first, count), head_of_lane);
-  }
-
-  // And back, from each head's first lane.
-  SILD_INLINE void put(A* to, V value) const {
-    if constexpr (kSingle) {
-      to[first] = value[0];
-    } else {
-      store(to + first, permute(value, lane_of_head), count);
-    }
-  }
-
-  // Each head's sum, in its first lane.
-  SILD_INLINE V sum(V value) const {
-    if constexpr (kSingle) return sum_lanes<A>(value);
-    for (int step = 1; step < channels; step *= 2) {
-      const V next = permute(value, (lane_numbers<A>() + step) & (kLanes<A> - 1));
-      value += channel_of_lane + step < Int<A>(channels) ? next : V{};
-    }
-    return value;
-  }
-
-  SILD_INLINE V drop(const Dropout& dropout, uint32_t edge, V weight) const {
-    if (!dropout.active) return weight;
-    const auto keep = __builtin_convertvector(dropout.keeps(edge, number), Index<A>);
-    return keep ? weight * A(dropout.scale) : V{};
-  }
-
-  template <class Body>
+  // Calls `body(a strip of zeros, its first feature, its layout)` for each strip.
+  template <bool kOneStrip, class Body>
   SILD_INLINE void strips(Body body) const {
-    if constexpr (kSingle) {
-      for_strips<A, kWidestStrip>(channels, [&](auto size, int64_t at, auto last) SILD_LAMBDA {
-        body(Strip<A, decltype(size)::value>{}, offset() + at, last);
-      });
-    } else {
-      body(Strip<A, 1>{}, offset(), First<A>(int(width())));
+    const int64_t rest = kOneStrip ? 0 : (width - 1) / kStripWidth<A> * kStripWidth<A>;
+    const First<A> full(kLanes<A>);
+    for (int64_t at = 0; at < rest; at += kStripWidth<A>) {
+      body(Strip<A, kWidestStrip>{}, first * width + at, Layout<A>{kLanes<A>, full, full});
     }
+    body(Strip<A, kCount>{}, first * width + rest, Layout<A>{kLanes<A>, full, last});
   }
 };
 
-// The largest leaky(z) among a span's edges. This first look at them also prefetches.
-template <class T, class H>
-SILD_INLINE Vec<Acc<T>> find_top(const AttentionProblem& p, const H& heads, const Span& span,
-                                 int64_t block, Vec<Acc<T>> own) {
-  using A = Acc<T>;
-  Vec<A> top = splat(kLowest<A>);
-  for (int64_t e = span.begin; e < span.end; ++e) {
-    const int64_t ahead = column_ahead(p.csr, e);
-    prefetch(p.x.at<T>(block, ahead) + heads.offset(), heads.width());
-    __builtin_prefetch(p.score_src.at<A>(block, ahead));
-    top = max(heads.get(p.score_src.at<A>(block, p.csr.col[e])), top);
+// Or several heads, each within one of kCount vectors.
+template <class A, int kCount>
+struct ManyHeads {
+  using V = Vec<A>;
+  static constexpr int kSums = kCount;
+  int64_t first, channels, width, together;
+  First<A> count;
+  Layout<A> layout;
+  Index<A> head_of_lane[kCount], channel_of_lane, lane_of_head, vector_of_head;
+  Vec<A, uint32_t> number;
+
+  ManyHeads(int64_t first, int size, int64_t channels)
+      : first(first), channels(channels), width(size * channels), together(kLanes<A> / channels), count(size) {
+    const int step = int(together * channels);
+    layout = {step, First<A>(step), First<A>(int(width) - (kCount - 1) * step)};
+    for (int lane = 0; lane < kLanes<A>; ++lane) {
+      for (int i = 0; i < kCount; ++i) {
+        head_of_lane[i][lane] = std::min<int>(i * together + lane / channels, size - 1);
+      }
+      channel_of_lane[lane] = lane % channels;
+      lane_of_head[lane] = lane % together * channels, vector_of_head[lane] = lane / together;
+      number[lane] = uint32_t(first + lane);
+    }
   }
-  return leaky<A>(top + own);
-}
 
-template <class T, class H>
-SILD_INLINE void attend(const Attention& args, const H& heads, const Dropout& dropout,
-                        const Span& span, int64_t block) {
-  using A = Acc<T>;
-  const AttentionProblem& p = args.problem;
-  const Vec<A> own = heads.get(p.score_dst.at<A>(block, span.row - block * p.block_rows));
-  const Vec<A> top = find_top<T>(p, heads, span, block, own);
-  heads.strips([&](auto sum, int64_t offset, const First<A>& last) SILD_LAMBDA {
-    Vec<A> total{};
-    for (int64_t e = span.begin; e < span.end; ++e) {
-      const int64_t u = p.csr.col[e];
-      const Vec<A> weight = exp<A>(leaky<A>(heads.get(p.score_src.at<A>(block, u)) + own) - top);
-      total += weight;
-      sum.add(heads.drop(dropout, e, weight), sum.read(p.x.at<T>(block, u) + offset, last));
-    }
-    if (span.is_piece()) {
-      sum.write(piece_channels<A>(p, span.piece) + offset, last);
-      heads.put(piece_heads<A>(p, span.piece, kPieceTop), top);
-      heads.put(piece_heads<A>(p, span.piece, kWeightUp), total);
-    } else {
-      sum.scale(inverse<A>(total));
-      sum.write(static_cast<T*>(args.out) + span.row * p.heads * p.channels + offset, last);
-    }
-  });
-}
+  SILD_INLINE V get(const A* from) const { return load_few(from + first, count); }
+  SILD_INLINE void put(A* to, V value) const { store_few(to + first, value, count); }
+  SILD_INLINE V spread(V value, int i) const { return permute(value, head_of_lane[i]); }
 
-template <class T, class H>
-SILD_INLINE void attend(const AttentionTargets& args, const H& heads, const Dropout& dropout,
-                        const Span& span, int64_t block) {
+  SILD_INLINE V collect(const V* sums) const {
+    V result{};
+    unroll<kCount>([&](auto i) SILD_LAMBDA {
+      V value = sums[i];
+      for (int step = 1; step < channels; step *= 2) {
+        const V next = permute(value, (lane_numbers<A>() + step) & (kLanes<A> - 1));
+        value += channel_of_lane + step < Int<A>(channels) ? next : V{};
+      }
+      result = vector_of_head == int(i) ? permute(value, lane_of_head) : result;
+    });
+    return result;
+  }
+
+  template <bool, class Body>
+  SILD_INLINE void strips(Body body) const {
+    body(Strip<A, kCount>{}, first * channels, layout);
+  }
+};
+
+// One pass over a stretch. kPlain promises one strip and no dropout.
+template <class T, class Heads, bool kPlain>
+struct Pass {
   using A = Acc<T>;
   using V = Vec<A>;
-  const AttentionProblem& p = args.problem;
-  const int64_t v = span.row - block * p.block_rows;
-  const V own = heads.get(p.score_dst.at<A>(block, v));
-  const V top = find_top<T>(p, heads, span, block, own);
-  TargetSums<A, V> sums{};
-  heads.strips([&](auto strip, int64_t offset, const First<A>& last) SILD_LAMBDA {
-    const auto grad = strip.read(args.grad.at<T>(block, v) + offset, last);
-    sums.weight_up = sums.weight_down = V{};
+  const AttentionProblem p;
+  const Heads heads;
+  const Dropout dropout{p};
+  const int64_t distance = edges_ahead(heads.width * sizeof(T));
+  const bool aligned = is_aligned<T>(p.x, heads.first * p.channels);
+
+  template <class Body>
+  SILD_INLINE void strips(Body body) const {
+    heads.template strips<kPlain>(body);
+  }
+
+  SILD_INLINE V drop(uint32_t edge, V weight) const {
+    if (kPlain || !dropout.active) return weight;
+    const auto keep = __builtin_convertvector(dropout.keeps(edge, heads.number), Index<A>);
+    return keep ? weight * A(dropout.scale) : V{};
+  }
+
+  template <int kCount>
+  SILD_INLINE void add(Strip<A, kCount>& sum, V weight, const Strip<A, kCount>& row) const {
+    unroll<kCount>([&](auto i) SILD_LAMBDA { sum[i] += heads.spread(weight, i) * row[i]; });
+  }
+
+  template <int kCount>
+  SILD_INLINE void add_products(V* sums, const Strip<A, kCount>& a, const Strip<A, kCount>& b) const {
+    unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i % Heads::kSums] += a[i] * b[i]; });
+  }
+
+  // Calls `use(edge, z, weight, source's strip)` for a target's edges.
+  template <class S, class Use>
+  SILD_INLINE void for_sources(const Span& span, int64_t block, V own, V top, int64_t feature,
+                               const Layout<A>& layout, Use use) const {
+    const T* x = p.x.at<T>(block) + feature;
+    const A* scores = p.score_src.at<A>(block);
+    const int32_t* ahead = columns_ahead(p.csr, span, distance);
     for (int64_t e = span.begin; e < span.end; ++e) {
+      S::prefetch(x + ahead[e] * p.x.row_stride, layout.last, aligned);
+      __builtin_prefetch(scores + ahead[e] * p.score_src.row_stride);
       const int64_t u = p.csr.col[e];
-      const V z = heads.get(p.score_src.at<A>(block, u)) + own, weight = exp<A>(leaky<A>(z) - top);
-      const V dot = grad.dot(strip.read(p.x.at<T>(block, u) + offset, last));
-      sums.add(z, weight, heads.drop(dropout, e, weight) * dot);
+      const V z = heads.get(scores + u * p.score_src.row_stride) + own;
+      use(e, z, exp<A>(leaky<A>(z) - top), S::read(x + u * p.x.row_stride, layout));
     }
-  });
-  sums.dot_up = heads.sum(sums.dot_up), sums.dot_down = heads.sum(sums.dot_down);
-  sums.leave(args, span, own, top, [&](A* to, V value) SILD_LAMBDA { heads.put(to, value); });
-}
+  }
 
-template <class T, class H>
-SILD_INLINE void attend(const AttentionSources& args, const H& heads, const Dropout& dropout,
-                        const Span& span, int64_t block) {
-  using A = Acc<T>;
-  using V = Vec<A>;
-  const AttentionProblem& p = args.problem;
-  const int64_t u = span.row - block * p.block_rows, stats_size = kStats * p.heads;
-  const A* block_stats = static_cast<const A*>(args.stats) + block * p.block_rows * stats_size;
-  const V own = heads.get(p.score_src.at<A>(block, u));
-  V pull{}, push{};
-  heads.strips([&](auto sum, int64_t offset, const First<A>& last) SILD_LAMBDA {
-    const auto x = sum.read(p.x.at<T>(block, u) + offset, last);
-    push = V{};
+  // The largest leaky(z) among a target's edges.
+  SILD_INLINE V find_top(const Span& span, int64_t block, V own) const {
+    const A* scores = p.score_src.at<A>(block);
+    V top = splat(kLowest<A>);
     for (int64_t e = span.begin; e < span.end; ++e) {
-      const int64_t v = p.csr.col[e], ahead = column_ahead(p.csr, e);
-      prefetch(args.grad.at<T>(block, ahead) + offset, sizeof sum / sizeof(A));
-      __builtin_prefetch(block_stats + ahead * stats_size);
-      auto stat = [&](Stat which) SILD_LAMBDA {
-        return heads.get(block_stats + v * stats_size + which * p.heads);
-      };
-      const V z = own + stat(kScore), weight = exp<A>(leaky<A>(z) - stat(kTop)) * stat(kInverseSum);
-      const V kept = heads.drop(dropout, dropout.active ? args.position[e] : 0, weight);
-      const auto grad = sum.read(args.grad.at<T>(block, v) + offset, last);
-      sum.add(kept, grad);
-      pull += sloped<A>(z, kept) * x.dot(grad);
-      push += sloped<A>(z, weight) * stat(kGradDotOut);
+      top = max(heads.get(scores + p.csr.col[e] * p.score_src.row_stride), top);
     }
-    if (span.is_piece()) {
-      sum.write(piece_channels<A>(p, span.piece) + offset, last);
-    } else {
-      sum.write(static_cast<T*>(args.grad_x) + span.row * p.heads * p.channels + offset, last);
-    }
-  });
-  heads.put(source_result<A>(args, span), heads.sum(pull) - push);
-}
+    return leaky<A>(top + own);
+  }
 
-template <class T, bool kSingle, class Args>
-void attend_stretch(const Args& shared, const Stretch& stretch, int64_t first, int count) {
+  SILD_INLINE void operator()(const Attention& args, const Span& span, int64_t block) const {
+    const V own = heads.get(p.score_dst.at<A>(block, span.row - block * p.block_rows));
+    const V top = find_top(span, block, own);
+    strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+      V total{};
+      for_sources<decltype(sum)>(span, block, own, top, feature, layout,
+                                 [&](int64_t e, V, V weight, const auto& x) SILD_LAMBDA {
+                                   total += weight;
+                                   add(sum, drop(e, weight), x);
+                                 });
+      if (span.is_piece()) {
+        sum.write(piece_channels<A>(p, span.piece) + feature, layout);
+        heads.put(piece_heads<A>(p, span.piece, kPieceTop), top);
+        heads.put(piece_heads<A>(p, span.piece, kWeightUp), total);
+      } else {
+        decltype(sum) out;
+        add(out, inverse<A>(total), sum);
+        out.write(static_cast<T*>(args.out) + span.row * p.heads * p.channels + feature, layout);
+      }
+    });
+  }
+
+  SILD_INLINE void operator()(const AttentionTargets& args, const Span& span, int64_t block) const {
+    const int64_t v = span.row - block * p.block_rows;
+    const V own = heads.get(p.score_dst.at<A>(block, v)), top = find_top(span, block, own);
+    TargetSums<A, V> sums{};
+    V dots_up[Heads::kSums] = {}, dots_down[Heads::kSums] = {};
+    strips([&](auto up, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+      auto down = up;
+      sums.weight_up = sums.weight_down = V{};
+      for_sources<decltype(up)>(span, block, own, top, feature, layout,
+                                [&](int64_t e, V z, V weight, const auto& x) SILD_LAMBDA {
+                                  const V kept = drop(e, weight);
+                                  sums.add(z, weight, V{});
+                                  add(up, z > 0 ? kept : V{}, x);
+                                  add(down, z > 0 ? V{} : kept, x);
+                                });
+      up.prefetch(args.grad.at<T>(block, v + distance) + feature, layout.last, true);
+      const auto grad = up.read(args.grad.at<T>(block, v) + feature, layout);
+      add_products(dots_up, up, grad);
+      add_products(dots_down, down, grad);
+    });
+    sums.dot_up = heads.collect(dots_up), sums.dot_down = heads.collect(dots_down);
+    sums.leave(args, span, own, top, [&](A* to, V value) SILD_LAMBDA { heads.put(to, value); });
+  }
+
+  SILD_INLINE void operator()(const AttentionSources& args, const Span& span, int64_t block) const {
+    const int64_t u = span.row - block * p.block_rows, stats_size = kStats * p.heads;
+    const A* stats = static_cast<const A*>(args.stats) + block * p.block_rows * stats_size;
+    const int32_t* ahead = columns_ahead(p.csr, span, distance);
+    const V own = heads.get(p.score_src.at<A>(block, u));
+    V pulls[Heads::kSums] = {}, push{};
+    strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+      const T* grads = args.grad.at<T>(block) + feature;
+      auto pull = sum;
+      push = V{};
+      for (int64_t e = span.begin; e < span.end; ++e) {
+        sum.prefetch(grads + ahead[e] * args.grad.row_stride, layout.last, aligned);
+        const A* coming = stats + ahead[e] * stats_size + heads.first;
+        __builtin_prefetch(coming);
+        __builtin_prefetch(coming + kGradDotOut * p.heads);
+        const int64_t v = p.csr.col[e];
+        auto stat = [&](Stat which)
+                        SILD_LAMBDA { return heads.get(stats + v * stats_size + which * p.heads); };
+        const V z = own + stat(kScore);
+        const V weight = exp<A>(leaky<A>(z) - stat(kTop)) * stat(kInverseSum);
+        const V kept = drop(!kPlain && dropout.active ? args.position[e] : 0, weight);
+        const auto grad = sum.read(grads + v * args.grad.row_stride, layout);
+        add(sum, kept, grad);
+        add(pull, sloped<A>(z, kept), grad);
+        push += sloped<A>(z, weight) * stat(kGradDotOut);
+      }
+      sum.prefetch(p.x.at<T>(block, u + distance) + feature, layout.last, true);
+      add_products(pulls, pull, sum.read(p.x.at<T>(block, u) + feature, layout));
+      if (span.is_piece()) {
+        sum.write(piece_channels<A>(p, span.piece) + feature, layout);
+      } else {
+        sum.write(static_cast<T*>(args.grad_x) + span.row * p.heads * p.channels + feature, layout);
+      }
+    });
+    heads.put(source_result<A>(args, span), heads.collect(pulls) - push);
+  }
+};
+
+template <class P, class Args>
+__attribute__((noinline)) void attend_stretch(const Args& shared, const Stretch& stretch, int64_t first, int count) {
   const Args args = shared;  // A copy, which the stores cannot alias.
   const AttentionProblem& p = args.problem;
-  const Heads<Acc<T>, kSingle> heads(first, count, p.channels);
-  const Dropout dropout(p);
-  stretch.each(p.csr, p.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
-    attend<T>(args, heads, dropout, span, block);
-  });
+  const P pass{p, {first, count, p.channels}};
+  stretch.each(p.csr, p.block_rows,
+               [&](const Span& span, int64_t block) SILD_LAMBDA { pass(args, span, block); });
+}
+
+// Float32 with one strip and no dropout is worth a plain form of its own, with fewer live values.
+template <class T, class Heads, class Args>
+void attend_heads(const Args& args, const Stretch& stretch, int64_t first, int count) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (!args.problem.seed && args.problem.channels <= kStripWidth<T>) {
+      return attend_stretch<Pass<T, Heads, true>>(args, stretch, first, count);
+    }
+  }
+  attend_stretch<Pass<T, Heads, false>>(args, stretch, first, count);
 }
 
 template <class T, class Args>
 void attend_all(const Args& args, int threads) {
+  using A = Acc<T>;
   const AttentionProblem& p = args.problem;
-  const int64_t together = std::clamp<int64_t>(kLanes<Acc<T>> / p.channels, 1, p.heads);
+  const int64_t in_vector = kLanes<A> / p.channels;
+  const int64_t in_pass = std::clamp<int64_t>(in_vector * kWidestStrip, 1, kLanes<A>);
+  const int64_t last_strip = (p.channels - 1) % kStripWidth<A> / kLanes<A> + 1;
   for_stretches(p.csr, p.block_rows, p.heads * p.channels, threads, [&](const Stretch& stretch) {
-    for (int64_t first = 0; first < p.heads; first += together) {
-      const int count = int(std::min(together, p.heads - first));
-      (count == 1 ? attend_stretch<T, true, Args> : attend_stretch<T, false, Args>)(args, stretch,
-                                                                                    first, count);
+    for (int64_t first = 0; first < p.heads; first += in_pass) {
+      const int count = int(std::min(in_pass, p.heads - first));
+      const int64_t vectors = count == 1 ? last_strip : ceil_div(count, in_vector);
+      with_constant<kWidestStrip>(vectors, [&](auto size) {
+        constexpr int kCount = decltype(size)::value;
+        (count == 1 ? attend_heads<T, OneHead<A, kCount>, Args>
+                    : attend_heads<T, ManyHeads<A, kCount>, Args>)(args, stretch, first, count);
+      });
     }
   });
 }

@@ -11,40 +11,61 @@ namespace {
 
 constexpr int kWidestStrip = 8;  // vectors: half of AVX2's registers
 
-template <class T, int kCount>
-void gather_strip(const Gather& shared, const Stretch& stretch, int64_t offset,
-                  const First<Acc<T>> last) {
+// Sums `size` features from `offset` on. If they fill a vector, the last one is moved back to end
+// with them: a masked load would reach into a cache line that nothing needs.
+template <class T, int kCount, bool kNarrow>
+__attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch& stretch,
+                                            int64_t offset, int64_t size) {
   using A = Acc<T>;
   const Gather args = shared;  // A copy, which the stores below cannot alias.
   const A* weight = static_cast<const A*>(args.weight);
-  const int64_t stride = args.x.row_stride, size = (kCount - 1) * kLanes<A> + last.count;
+  const int64_t stride = args.x.row_stride, distance = edges_ahead(size * sizeof(T));
+  const First<A> last(int(size - (kCount - 1) * kLanes<A>));
+  const bool aligned = is_aligned<T>(args.x, offset);
+  auto place = [&](int i) SILD_LAMBDA { return i + 1 < kCount ? i * kLanes<A> : size - kLanes<A>; };
   stretch.each(args.csr, args.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
     const T* x = args.x.at<T>(block) + offset;
-    Strip<A, kCount> sum;
+    const int32_t* ahead = columns_ahead(args.csr, span, distance);
+    Vec<A> sums[kCount] = {};
     for (int64_t e = span.begin; e < span.end; ++e) {
-      const T* ahead = x + column_ahead(args.csr, e) * stride;
-      unroll<(kCount * kLanes<A> * sizeof(T) + 63) / 64>(
-          [&](auto line) SILD_LAMBDA { __builtin_prefetch(ahead + line * (64 / sizeof(T))); });
-      __builtin_prefetch(ahead + size - 1);
-      sum.add(splat<A>(weight ? weight[e] : 1), sum.read(x + args.csr.col[e] * stride, last));
+      Strip<A, kCount>::prefetch(x + ahead[e] * stride, last, aligned);
+      const T* row = x + args.csr.col[e] * stride;
+      const A scale = weight ? weight[e] : 1;
+      unroll<kCount>([&](auto i) SILD_LAMBDA {
+        sums[i] += scale * (kNarrow ? load_few(row, last) : load(row + place(i)));
+      });
     }
+    auto write = [&](auto* to) SILD_LAMBDA {
+      unroll<kCount>([&](auto i) SILD_LAMBDA {
+        kNarrow ? store_few(to, sums[i], last) : store(to + place(i), sums[i]);
+      });
+    };
     if (span.is_piece()) {
-      sum.write(static_cast<A*>(args.partial) + span.piece * args.width + offset, last);
+      write(static_cast<A*>(args.partial) + span.piece * args.width + offset);
     } else {
-      sum.write(static_cast<T*>(args.out) + span.row * args.width + offset, last);
+      write(static_cast<T*>(args.out) + span.row * args.width + offset);
     }
   });
 }
 
 template <class T>
 void gather(const Gather& args, int threads) {
+  constexpr int64_t kVector = kLanes<Acc<T>>;
   prefer_huge_pages(args.out, args.csr.num_rows * args.width * sizeof(T));
-  const int64_t strip = std::min<int64_t>(args.width, kWidestStrip * kLanes<Acc<T>>);
-  for_strips<Acc<T>, kWidestStrip>(args.width, [&](auto count, int64_t offset, auto last) {
-    for_stretches(args.csr, args.block_rows, strip, threads, [&](const Stretch& stretch) {
-      gather_strip<T, decltype(count)::value>(args, stretch, offset, last);
-    });
-  });
+  // Strips of equal width, so that no pass over the edges is left with a sliver.
+  const int64_t vectors = ceil_div(args.width, kVector), strips = ceil_div(vectors, kWidestStrip);
+  for (int64_t strip = 0; strip < strips; ++strip) {
+    const int64_t offset = vectors * strip / strips * kVector;
+    const int64_t size = std::min(vectors * (strip + 1) / strips * kVector, args.width) - offset;
+    auto kernel = gather_strip<T, 1, true>;
+    if (size >= kVector) {
+      with_constant<kWidestStrip>(ceil_div(size, kVector), [&](auto count) {
+        kernel = gather_strip<T, decltype(count)::value, false>;
+      });
+    }
+    for_stretches(args.csr, args.block_rows, size, threads,
+                  [&](const Stretch& stretch) { kernel(args, stretch, offset, size); });
+  }
   merge_hubs(args.csr, args.width, threads, MergeGather<T>{args});
 }
 
@@ -56,11 +77,12 @@ void edge_dot(const EdgeDot& shared, int threads) {
     const EdgeDot args = shared;
     const int64_t whole = std::max<int64_t>(args.width - 1, 0) / kLanes<A> * kLanes<A>;
     const int64_t fetched = std::min<int64_t>(args.width, kWidestStrip * kLanes<A>);
+    const int64_t distance = edges_ahead(2 * fetched * sizeof(T));
     const First<A> last(int(args.width - whole));
     A* out = static_cast<A*>(args.out);
     for (int64_t p = begin; p < end; ++p) {
       // A prefetch never faults, so these ids need no check.
-      const int64_t ahead = std::min(p + kAhead, args.num_pairs - 1);
+      const int64_t ahead = std::min(p + distance, args.num_pairs - 1);
       prefetch(args.a.at<T>(0, int32_t(args.a_ids[ahead])), fetched);
       prefetch(args.b.at<T>(0, int32_t(args.b_ids[ahead])), fetched);
       const int64_t i = args.a_ids[p], j = args.b_ids[p];

@@ -273,10 +273,10 @@ Interpolation choose_gates(const InvarianceLoss& args, const Gates& gates, doubl
 }
 
 template <class T>
-double find_variance(const InvarianceLoss& args, int threads) {
+double find_variance(const InvarianceLoss& args, double error, int threads) {
   const LossProblem& p = args.problem;
   const Gates gates(p);
-  const Interpolation curve = choose_gates(args, gates, std::is_same_v<T, double> ? 1e-16 : 1e-9);
+  const Interpolation curve = choose_gates(args, gates, error);
   const std::vector<double> totals = p.classes ? sum_differences<ClassTile<T>>(p, gates, threads)
                                                : sum_differences<BinaryTile<T>>(p, gates, threads);
   std::vector<double> losses(p.samples);
@@ -332,13 +332,13 @@ bool is_swamped(const InvarianceLoss& args, double variance) {
 
 template <class T>
 void forward(InvarianceLoss args, int threads) {
-  double variance = find_variance<T>(args, threads);
+  double variance = find_variance<T>(args, std::is_same_v<T, double> ? 1e-16 : 1e-9, threads);
   if (!std::is_same_v<T, double> && is_swamped<T>(args, variance)) {
     LossProblem& p = args.problem;
     const auto logits = as_doubles<T>(p.logits, p.rows * std::max<int64_t>(p.classes, 1));
     const auto target = as_doubles<Acc<T>>(p.target, p.classes ? 0 : p.rows);
     p.logits = logits.data(), p.target = p.classes ? p.target : target.data();
-    variance = find_variance<double>(args, threads);
+    variance = find_variance<double>(args, 1e-12, threads);
   }
   *static_cast<Acc<T>*>(args.loss) = variance;
 }

@@ -216,6 +216,29 @@ SILD_INLINE void store(T* to, Vec<Acc<T>> value, const First<Acc<T>>& first) {
 #endif
 }
 
+// The same for values scattered in memory. A masked access brings in every cache line under the
+// whole vector, so these use the shortest one that holds the values.
+template <class T>
+SILD_INLINE Vec<Acc<T>> load_few(const T* from, const First<Acc<T>>& first) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) {
+    if (first.count <= 4) return _mm512_zextps128_ps512(_mm_maskz_loadu_ps(first.mask, from));
+    if (first.count <= 8) return _mm512_maskz_broadcast_f32x8(0xff, _mm256_maskz_loadu_ps(first.mask, from));
+  }
+#endif
+  return load(from, first);
+}
+
+template <class T>
+SILD_INLINE void store_few(T* to, Vec<Acc<T>> value, const First<Acc<T>>& first) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) {
+    if (first.count <= 4) return _mm_mask_storeu_ps(to, first.mask, __m128{value[0], value[1], value[2], value[3]});
+  }
+#endif
+  store(to, value, first);
+}
+
 // Lane i of the result is lane index[i] of `value`.
 template <class V, class I>
 SILD_INLINE V permute(V value, I index) {
@@ -241,52 +264,50 @@ SILD_INLINE V max(V a, V b) {
   return a > b ? a : b;
 }
 
-// kCount vectors of one row, held in registers. Only the last may be partial.
+// Where a strip's vectors lie: `step` values apart, with the lanes of `each` or of the `last`.
+template <class A>
+struct Layout {
+  int step;
+  First<A> each, last;
+};
+
+// kCount vectors of one row, held in registers.
 template <class A, int kCount>
 struct Strip {
   Vec<A> vectors[kCount] = {};
 
+  SILD_INLINE Vec<A>& operator[](int i) { return vectors[i]; }
+  SILD_INLINE const Vec<A>& operator[](int i) const { return vectors[i]; }
+
   template <class T>
-  static SILD_INLINE Strip read(const T* from, const First<A>& last) {
+  static SILD_INLINE Strip read(const T* from, const Layout<A>& layout) {
     Strip strip;
     unroll<kCount>([&](auto i) SILD_LAMBDA {
-      const T* at = from + i * kLanes<A>;
-      strip.vectors[i] = i + 1 < kCount ? load(at) : load(at, last);
+      strip[i] = load(from + i * layout.step, i + 1 < kCount ? layout.each : layout.last);
     });
     return strip;
   }
 
   template <class T>
-  SILD_INLINE void write(T* to, const First<A>& last) const {
-    unroll<kCount - 1>([&](auto i) SILD_LAMBDA { store(to + i * kLanes<A>, vectors[i]); });
-    store(to + (kCount - 1) * kLanes<A>, vectors[kCount - 1], last);
+  SILD_INLINE void write(T* to, const Layout<A>& layout) const {
+    unroll<kCount>([&](auto i) SILD_LAMBDA {
+      store(to + i * layout.step, vectors[i], i + 1 < kCount ? layout.each : layout.last);
+    });
   }
 
-  SILD_INLINE void add(Vec<A> weight, const Strip& other) {
-    unroll<kCount>([&](auto i) SILD_LAMBDA { vectors[i] += weight * other.vectors[i]; });
-  }
-
-  SILD_INLINE void scale(Vec<A> factor) {
-    unroll<kCount>([&](auto i) SILD_LAMBDA { vectors[i] *= factor; });
-  }
-
-  // Lane by lane: the caller adds up the lanes that belong together.
-  SILD_INLINE Vec<A> dot(const Strip& other) const {
-    Vec<A> sum{};
-    unroll<kCount>([&](auto i) SILD_LAMBDA { sum += vectors[i] * other.vectors[i]; });
-    return sum;
+  // Prefetches the lines of a strip. One that is not `aligned` to them may reach into one more.
+  template <class T>
+  static SILD_INLINE void prefetch(const T* from, const First<A>& last, bool aligned) {
+    unroll<(kCount * kLanes<A> * sizeof(T) + 63) / 64>(
+        [&](auto line) SILD_LAMBDA { __builtin_prefetch(from + line * (64 / sizeof(T))); });
+    if (!aligned) __builtin_prefetch(from + (kCount - 1) * kLanes<A> + last.count - 1);
   }
 };
 
-// Cuts `width` features into strips of up to kMost vectors: `body(count, offset, last)`.
-template <class A, int kMost, class Body>
-SILD_INLINE void for_strips(int64_t width, Body body) {
-  for (int64_t offset = 0; offset < width; offset += kMost * kLanes<A>) {
-    const int size = int(std::min<int64_t>(width - offset, kMost * kLanes<A>));
-    const int count = (size + kLanes<A> - 1) / kLanes<A>;
-    const First<A> last(size - (count - 1) * kLanes<A>);
-    with_constant<kMost>(count, [&](auto constant) SILD_LAMBDA { body(constant, offset, last); });
-  }
+template <class T>
+bool is_aligned(const Strided& rows, int64_t offset) {
+  const auto steps = (rows.block_stride | rows.row_stride | offset) * sizeof(T);
+  return (reinterpret_cast<uintptr_t>(rows.data) | steps) % 64 == 0;
 }
 
 // Prefetches every cache line of `count` values.

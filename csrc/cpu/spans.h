@@ -7,8 +7,12 @@
 
 namespace sild::SILD_LEVEL {
 
-// Edges between a prefetch and its use, enough to cover the latency of memory.
-constexpr int kAhead = 16;
+// How many edges ahead to prefetch. It takes about this many cache lines on their way to cover the
+// latency of memory, however many rows they are.
+inline int64_t edges_ahead(int64_t row_bytes) {
+  constexpr int64_t kLinesInFlight = 192;
+  return std::max<int64_t>(kLinesInFlight / ceil_div(std::max<int64_t>(row_bytes, 1), 64), 4);
+}
 
 // A stretch of rows inside one block, or of pieces. It costs about `kGrain`.
 struct Stretch {
@@ -19,9 +23,12 @@ struct Stretch {
   template <class Body>
   SILD_INLINE void each(const Csr& csr, int64_t block_rows, Body body) const {
     Span span;
-    for (int32_t i = first; i < last; ++i) {
-      if (!(pieces ? piece_span(csr, i, span) : row_span(csr, i, span))) continue;
-      body(span, pieces ? span.row / int32_t(block_rows) : block);
+    // Two loops, so that the one over rows is compiled with its block fixed and no pieces.
+    for (int32_t i = first; pieces && i < last; ++i) {
+      if (piece_span(csr, i, span)) body(span, span.row / int32_t(block_rows));
+    }
+    for (int32_t i = first; !pieces && i < last; ++i) {
+      if (row_span(csr, i, span)) body(span, block);
     }
   }
 };
@@ -34,7 +41,7 @@ void for_stretches(const Csr& csr, int64_t block_rows, int64_t cost, int threads
   const int64_t piece_step = ceil_div(kGrain, cost * kPiece);
   const int64_t per_block = ceil_div(block_rows, row_step);
   const int64_t row_tasks = per_block * (csr.num_rows / block_rows);
-  if ((int64_t(csr.num_edges) + csr.num_rows) * cost < 2 * kGrain) threads = 1;
+  if ((int64_t(csr.num_edges) + csr.num_rows) * cost < 6 * kGrain) threads = 1;
   parallel_for(row_tasks + ceil_div(csr.num_pieces, piece_step), threads, [&](int64_t task) {
     const bool pieces = task >= row_tasks;
     const int64_t block = task / per_block;
@@ -46,9 +53,9 @@ void for_stretches(const Csr& csr, int64_t block_rows, int64_t cost, int threads
   });
 }
 
-// The column of the edge to prefetch while working on `edge`.
-SILD_INLINE int64_t column_ahead(const Csr& csr, int64_t edge) {
-  return csr.col[std::min<int64_t>(edge + kAhead, csr.num_edges - 1)];
+// `csr.col`, moved on by `distance` edges or as far as the span's edges can be.
+SILD_INLINE const int32_t* columns_ahead(const Csr& csr, const Span& span, int64_t distance) {
+  return csr.col + std::min<int64_t>(distance, csr.num_edges - span.end);
 }
 
 struct Alone {
@@ -67,7 +74,13 @@ void merge_hubs(const Csr& csr, int64_t items, int threads, const Merge& merge) 
   if (hubs == 0) return;
   const int64_t cost = 4 * Hub(csr, hubs - 1).last / hubs;
   parallel_ranges(hubs * items, cost, threads, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) merge(Hub(csr, i / items), i % items, Alone{});
+    for (int64_t number = begin / items; number * items < end; ++number) {
+      const Hub hub(csr, number);
+      const int64_t last = std::min(end - number * items, items);
+      for (int64_t i = std::max<int64_t>(begin - number * items, 0); i < last; ++i) {
+        merge(hub, i, Alone{});
+      }
+    }
   });
 }
 

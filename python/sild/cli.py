@@ -107,6 +107,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    # Huge pages for torch's large CPU tensors, whose page faults can otherwise be half of a step.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     arguments = build_parser().parse_args(argv)
     try:
         arguments.run(arguments)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..attention import snapshot_attention
+from ..attention import attend
 from ..graph import SnapshotGraph
-from ..snapshot import snapshot_spmm
+from ..snapshot import per_snapshot, snapshot_spmm
 
 
 class SnapshotGCNConv(nn.Module):
@@ -29,7 +29,7 @@ class SnapshotGCNConv(nn.Module):
 
     def forward(self, x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None) -> Tensor:
         out = snapshot_spmm(self.lin(x), graph, edge_weight)
-        return out if self.bias is None else out + self.bias
+        return out if self.bias is None else out.add_(self.bias)
 
 
 class SnapshotGATConv(nn.Module):
@@ -66,15 +66,15 @@ class SnapshotGATConv(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, graph: SnapshotGraph) -> Tensor:
-        h = self.lin(x)
-        # Both scores of every head come from one small matmul.
-        vectors = torch.cat(
-            [torch.block_diag(*self.att_src[0]), torch.block_diag(*self.att_dst[0])]
-        )
-        score_src, score_dst = nn.functional.linear(h, vectors).chunk(2, -1)
         dropout = self.dropout if self.training else 0.0
-        out = snapshot_attention(
-            h.unflatten(-1, (self.heads, -1)), score_src, score_dst, graph, dropout
-        )
-        out = out.flatten(2) if self.concat else out.mean(2)
-        return out if self.bias is None else out + self.bias
+        # Where every row's attention sums to 1, the bias can go in with the projection.
+        early = self.concat and graph.self_loops and not dropout
+        h = nn.functional.linear(x, self.lin.weight, self.bias if early else None)
+        by_head = self.lin.weight.unflatten(0, (self.heads, -1))
+        vectors = (torch.cat([self.att_src, self.att_dst])[..., None] * by_head).sum(2)
+        score_src, score_dst = nn.functional.linear(x, vectors.flatten(0, 1)).chunk(2, -1)
+        h = per_snapshot("x", h, graph, "F")
+        out = attend(h, score_src, score_dst, graph, dropout, self.heads)
+        if not self.concat:
+            out = out.unflatten(2, (self.heads, -1)).mean(2)
+        return out if early or self.bias is None else out.add_(self.bias)

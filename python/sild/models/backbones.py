@@ -113,8 +113,8 @@ class Backbone(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         h = inputs.x
         for i, layer in enumerate(self.layers):
-            x = h.relu() if i else h
+            x = h.relu_() if i else h
             h = layer(x, inputs)
             if self.roots:
-                h = h + self.roots[i](x)
-        return h if self.skip is None else h + self.skip(inputs.x)
+                h += self.roots[i](x)
+        return h if self.skip is None else h.add_(self.skip(inputs.x))
