@@ -42,8 +42,11 @@ def jobs(settings: Settings) -> Iterator[Job]:
         for op in ops.select(settings.ops):
             if not set(op.families) & set(workload.families):
                 continue
-            yield Job(op, workload, Candidate(OURS, op.ours), workload.skipped)
-            if workload.skipped:
+            skipped = workload.skipped
+            if op.self_contained and (workload.dtype != "float32" or not workload.backward):
+                skipped = "not run", "a step is float32, forward and backward"
+            yield Job(op, workload, Candidate(OURS, op.ours), skipped)
+            if skipped:
                 continue
             for peer in op.peers:
                 compiles = {

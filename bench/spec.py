@@ -116,6 +116,8 @@ class Op:
     target: Target = Target()
     families: tuple[str, ...] = (SNAPSHOTS,)
     kinked: bool = False  # rounding can flip a ReLU, so gradients get a wider tolerance
+    # In a layer, torch's own float32 sums give the parameters' gradients, as they do the peers'.
+    torch_parameters: bool = False
     # The function runs its own backward pass. What its first call returns is compared as it is.
     self_contained: bool = False
     tolerance: float | None = None  # relative error allowed, in place of the dtype's

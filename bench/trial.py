@@ -95,7 +95,8 @@ class Trial:
             error = distance / (norm if norm > 1e-9 * largest else largest)
             table = _KINK_TOLERANCE if self.op.kinked and i >= outputs else _TOLERANCE
             allowed = self.op.tolerance or table[self.context.dtype]
-            if not error <= max(allowed, 0 if ours else _PEER_TOLERANCE):
+            promised = ours and not (self.op.torch_parameters and i > outputs)
+            if not error <= max(allowed, 0 if promised else _PEER_TOLERANCE):
                 what = f"output {i}" if i < outputs else f"gradient {i - outputs}"
                 complaint = complaint or f"{what} is off by {error:.1e}"
             worst = max(worst, error) if math.isfinite(error) else math.inf

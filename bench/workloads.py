@@ -78,8 +78,8 @@ REAL = (
     Workload("bitcoin-alpha", steps=63, samples=1000, file=Path("soc-sign-bitcoinalpha.csv.gz")),
 )
 
-# Elements touched by the largest step of a random case: a few seconds for the slowest peer.
-_WIDE_WORK = 4e7
+# Elements touched by the largest step of a random case: under a second for the slowest peer.
+_WIDE_WORK = 6e6
 
 
 def _draw(rng: random.Random, name: str, family: str) -> Workload:

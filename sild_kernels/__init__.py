@@ -10,13 +10,16 @@ from .attention import snapshot_attention
 from .graph import SnapshotGraph, StampGraph
 from .invariance import invariance_loss
 from .pairs import edge_dot
+from .sharded import ShardedStampGraph, all_to_all, stamp_aggregate_panels
 from .snapshot import snapshot_graph, snapshot_spmm
 from .spectral import spectral_filter, spectral_mask, spectral_split
 from .stamp import stamp_aggregate, stamp_graph, stamp_weights
 
 __all__ = [
+    "ShardedStampGraph",
     "SnapshotGraph",
     "StampGraph",
+    "all_to_all",
     "build_info",
     "edge_dot",
     "invariance_loss",
@@ -29,6 +32,7 @@ __all__ = [
     "spectral_mask",
     "spectral_split",
     "stamp_aggregate",
+    "stamp_aggregate_panels",
     "stamp_graph",
     "stamp_weights",
 ]

@@ -131,7 +131,7 @@ def build_info(device: torch.device | str | None = None) -> dict[str, Any]:
         devices[str(each)] = entry | ({"reason": "; ".join(sorted(reasons))} if reasons else {})
     cuda = getattr(native, "cuda", None)
     return {
-        "cpu": {"simd": native.cpu.simd(), "compiled": native.cpu.levels, "openmp": native.openmp},
+        "cpu": {"simd": native.cpu.simd(), "levels": native.cpu.levels, "openmp": native.openmp},
         "cuda": cuda and {"version": cuda.version, "architectures": cuda.architectures},
         "triton": importlib.util.find_spec("triton") is not None,
         "devices": devices,

@@ -23,7 +23,16 @@ class Csr(NamedTuple):
 def as_argument(csr: list[Tensor]) -> tuple:
     """The C++ `Csr` of a `Csr`'s tensors."""
     ptr, col, hubs, pieces = csr
-    return ptr, col, hubs, pieces, ptr.numel() - 1, col.numel(), hubs.numel() // 2 - 1, pieces.numel()
+    return (
+        ptr,
+        col,
+        hubs,
+        pieces,
+        ptr.numel() - 1,
+        col.numel(),
+        hubs.numel() // 2 - 1,
+        pieces.numel(),
+    )
 
 
 def _most_hubs_and_pieces(edges: int) -> tuple[int, int]:

@@ -112,7 +112,12 @@ def snapshot_attention(
 
 
 def attend(
-    x: Tensor, score_src: Tensor, score_dst: Tensor, graph: SnapshotGraph, dropout: float, heads: int
+    x: Tensor,
+    score_src: Tensor,
+    score_dst: Tensor,
+    graph: SnapshotGraph,
+    dropout: float,
+    heads: int,
 ) -> Tensor:
     """`x` may also be `[T, N, H * C]`, which spares a layer the views around the op."""
     scores = []

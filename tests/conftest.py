@@ -19,6 +19,20 @@ CUDA = pytest.param("cuda", marks=needs_gpu)
 EMULATED = ["emulated"] if os.environ.get("SILD_EMULATOR") else []
 
 
+def pytest_addoption(parser):
+    levels = _backend.native.cpu.levels
+    parser.addoption("--simd", choices=levels, default=levels[-1], help="the CPU kernels' level")
+
+
+def pytest_configure(config):
+    _backend.native.cpu.use_level(_backend.native.cpu.levels.index(config.getoption("simd")))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

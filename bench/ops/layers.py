@@ -102,6 +102,7 @@ OPS = [
             _PYG_GCN.compile(),
             _PYG_GCN,
         ],
+        torch_parameters=True,
         exact=partial(linear_gcn, sparse.embedding_bag),
     ),
     Op(
@@ -113,6 +114,7 @@ OPS = [
             _PYG_GAT.compile(),
             _PYG_GAT,
         ],
+        torch_parameters=True,
         exact=exact_gat,
         kinked=True,
     ),

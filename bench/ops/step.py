@@ -46,8 +46,6 @@ def setup(context: Context) -> Case:
 
 
 def _task(case: Case) -> Task:
-    if case.dtype != torch.float32 or not case.context.workload.backward:
-        raise NotImplementedError("a training step is float32, forward and backward")
     return make_task(case.extras["data"], case.extras["settings"], case.context.device)
 
 

@@ -9,7 +9,8 @@
 namespace sild::SILD_LEVEL {
 namespace {
 
-constexpr int kWidestStrip = 8;  // vectors: half of AVX2's registers
+constexpr int kWidestStrip = kRegisters / 2;  // vectors
+constexpr int64_t kCachedBytes = 1 << 20;  // Sources this small stay in L2, and need no prefetch.
 
 // Sums `size` features from `offset` on. If they fill a vector, the last one is moved back to end
 // with them: a masked load would reach into a cache line that nothing needs.
@@ -22,13 +23,15 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch&
   const int64_t stride = args.x.row_stride, distance = edges_ahead(size * sizeof(T));
   const First<A> last(int(size - (kCount - 1) * kLanes<A>));
   const bool aligned = is_aligned<T>(args.x, offset);
+  const int64_t sources = args.csr.num_rows / args.block_rows * args.source_rows;
+  const bool far = sources * args.width * int64_t(sizeof(T)) > kCachedBytes;
   auto place = [&](int i) SILD_LAMBDA { return i + 1 < kCount ? i * kLanes<A> : size - kLanes<A>; };
   stretch.each(args.csr, args.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
     const T* x = args.x.at<T>(block) + offset;
     const int32_t* ahead = columns_ahead(args.csr, span, distance);
     Vec<A> sums[kCount] = {};
     for (int64_t e = span.begin; e < span.end; ++e) {
-      Strip<A, kCount>::prefetch(x + ahead[e] * stride, last, aligned);
+      if (far) Strip<A, kCount>::prefetch(x + ahead[e] * stride, last, aligned);
       const T* row = x + args.csr.col[e] * stride;
       const A scale = weight ? weight[e] : 1;
       unroll<kCount>([&](auto i) SILD_LAMBDA {

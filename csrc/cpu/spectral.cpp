@@ -39,7 +39,7 @@ struct Nodes {
       for (const T* from : {a, b}) {
         if (from) prefetch(from + ahead(), count * width);
       }
-      read_tile<A>(tile + t * width, count, width,
+      turn_in(tile + t * width,
                    [=](int64_t row, int64_t col, auto lanes) SILD_LAMBDA {
                      const int64_t i = row * stride + col;
                      const V value = a ? load(a + i, lanes) : V{};
@@ -55,7 +55,7 @@ struct Nodes {
       const T* extra = at(other, t);
       const int64_t stride = width;
       prefetch(to + ahead(), count * width);
-      write_tile<A>(tile + t * width, count, width,
+      turn_out(tile + t * width,
                     [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
                       const int64_t i = row * stride + col;
                       store(to + i, extra ? value + load(extra + i, lanes) : value, lanes);
@@ -71,7 +71,7 @@ struct Nodes {
       const int64_t stride = width;
       prefetch(one + ahead(), count * width);
       prefetch(two + ahead(), count * width);
-      write_tile<A>(tile + t * width, count, width,
+      turn_out(tile + t * width,
                     [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
                       const int64_t i = row * stride + col;
                       store(one + i, value, lanes);
@@ -81,6 +81,19 @@ struct Nodes {
   }
 
  private:
+  // A step of width 1 is already a vector of nodes in memory.
+  template <class Read>
+  SILD_INLINE void turn_in(V* step, Read read) const {
+    if (width > 1) return read_tile<A>(step, count, width, read);
+    *step = read(0, 0, First<A>(count));
+  }
+
+  template <class Write>
+  SILD_INLINE void turn_out(const V* step, Write write) const {
+    if (width > 1) return write_tile<A>(step, count, width, write);
+    write(0, 0, *step, First<A>(count));
+  }
+
   // The steps are too many streams for the hardware to follow, so the next tile is prefetched.
   int64_t ahead() const { return kLanes<A> * width; }
 };
@@ -88,6 +101,17 @@ struct Nodes {
 template <class A>
 int64_t tiles_of(const Signal& s) {
   return ceil_div(s.nodes, kLanes<A>);
+}
+
+// `parallel_workers` over the tiles, of which one task takes several if they are small.
+template <class A, class Start>
+void for_tiles(const Signal& s, int threads, Start start) {
+  const int64_t tiles = tiles_of<A>(s), step = ceil_div(kGrain / 8, s.length * s.width * kLanes<A>);
+  parallel_workers(ceil_div(tiles, step), threads, [&] {
+    return [=, work = start()](int64_t task) mutable {
+      for (int64_t tile = task * step; tile < std::min(tiles, (task + 1) * step); ++tile) work(tile);
+    };
+  });
 }
 
 int threads_for(const Signal& s, int threads) {
@@ -102,7 +126,7 @@ void prefer_huge_output(const Signal& s, void* out) {
 template <class T, template <class> class Filter>
 void filter(const SpectralFilter& args, int threads) {
   using A = Acc<T>;
-  parallel_workers(tiles_of<A>(args.signal), threads, [&] {
+  for_tiles<A>(args.signal, threads, [&] {
     return [&, f = Filter<A>(args.signal, args.mlp, args.window, false)](int64_t tile) mutable {
       const Nodes<T> nodes(args.signal, tile);
       nodes.read(f.signal(), args.signal.h);
@@ -115,7 +139,7 @@ void filter(const SpectralFilter& args, int threads) {
 template <class T>
 void split(const SpectralFilter& args, int threads) {
   using A = Acc<T>;
-  parallel_workers(tiles_of<A>(args.signal), threads, [&] {
+  for_tiles<A>(args.signal, threads, [&] {
     return [&, f = WholeFilter<A>(args.signal, args.mlp, 0, false)](int64_t tile) mutable {
       Nodes<T>(args.signal, tile).read(f.signal(), args.signal.h);
       f.find_mask();
@@ -195,7 +219,7 @@ void mask(const SpectralMask& args, int threads) {
   const Signal& s = args.signal;
   const Fourier<A> fourier(s, s.length);
   const int64_t mask_width = args.per_channel ? s.width : 1, bins = fourier.bins;
-  parallel_workers(tiles_of<A>(s), threads, [&] {
+  for_tiles<A>(s, threads, [&] {
     return [&, samples = Vectors<A>(s.length * s.width), spectrum = Vectors<A>(bins * 2 * s.width),
             factors = Vectors<A>(mask_width)](int64_t tile) mutable {
       const Nodes<T> nodes(s, tile);
@@ -223,7 +247,7 @@ void mask_gradient(const SpectralMaskGradient& args, int threads) {
   const Fourier<A> fourier(s, s.length);
   const int64_t size = fourier.bins * 2 * s.width, group = 2 * s.width / args.width;
   prefer_huge_pages(args.out, fourier.bins * s.nodes * args.width * sizeof(A));
-  parallel_workers(tiles_of<A>(s), threads, [&] {
+  for_tiles<A>(s, threads, [&] {
     return [&, samples = Vectors<A>(s.length * s.width), z = Vectors<A>(size),
             g = Vectors<A>(size)](int64_t tile) mutable {
       const Nodes<T> nodes(s, tile);

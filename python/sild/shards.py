@@ -5,11 +5,12 @@ numbers and computes the same loss from the joined logits, so the run does not d
 """
 
 import itertools
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from sild_kernels import all_to_all
 
 from .data.graphs import DynamicGraph
 
@@ -18,31 +19,13 @@ def rank_and_world() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-class AllToAll(torch.autograd.Function):
-    """Sends `send[r]` rows to each rank r and gets `receive[r]` back. Backward reverses it."""
-
-    bytes_sent = 0  # to other ranks, by this process
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, send: list[int], receive: list[int]) -> Tensor:
-        ctx.sizes = receive, send
-        out = rows.new_empty(sum(receive), *rows.shape[1:])
-        dist.all_to_all_single(out, rows.contiguous(), receive, send)
-        AllToAll.bytes_sent += rows[: sum(send) - send[dist.get_rank()]].nbytes
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple:
-        return AllToAll.apply(grad, *ctx.sizes), None, None
-
-
 def join(values: Tensor, counts: list[int]) -> Tensor:
     """Every rank's `values` in a row, on every rank. Only its own part has a gradient."""
     rank, world = rank_and_world()
     if world == 1:
         return values
     copies = torch.cat([values.detach()] * world)
-    parts = list(AllToAll.apply(copies, [len(values)] * world, counts).split(counts))
+    parts = list(all_to_all(copies, [len(values)] * world, counts).split(counts))
     parts[rank] = values
     return torch.cat(parts)
 
@@ -85,13 +68,13 @@ class Shards:
         if self.world == 1:
             return h
         rows = torch.cat([part.flatten(0, 1) for part in h.split(self._widths, 1)])
-        rows = AllToAll.apply(rows, self._mine_to_them, self._theirs_to_me)
+        rows = all_to_all(rows, self._mine_to_them, self._theirs_to_me)
         return rows.view(sum(self._lengths), len(self.nodes), h.shape[2])
 
     def by_snapshot(self, h: Tensor) -> Tensor:
         """The reverse of `by_node`."""
         if self.world == 1:
             return h
-        rows = AllToAll.apply(h.flatten(0, 1), self._theirs_to_me, self._mine_to_them)
+        rows = all_to_all(h.flatten(0, 1), self._theirs_to_me, self._mine_to_them)
         parts = zip(rows.split(self._mine_to_them), self._widths, strict=True)
         return torch.cat([part.view(len(self.snapshots), n, h.shape[2]) for part, n in parts], 1)

@@ -1,0 +1,142 @@
+"""The named data sets."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from support import random_edges, real_data
+
+import sild
+from sild.data import collab
+from sild.data.cache import cached
+from sild.data.citations import complete_trajectories
+from sild.data.link_synthetic import link_synthetic
+from sild.data.node_synthetic import HIGH, node_synthetic
+from sild.data.timed import split_by_time
+from sild.metrics import auc
+
+
+def write_collab(folder, late_text="late words"):
+    for number, field in enumerate(collab.FIELDS):
+        lines = [
+            f"V\tT\tA{number},B{year % 3},C{year}\t{year}\t{late_text if year > 2000 else f'w{year} x{number}'}"
+            for year in collab.YEARS
+        ]
+        (folder / f"{field}.txt").write_text("\n".join(lines) + "\n")
+
+
+def test_collabs_quirks(tmp_path):
+    write_collab(tmp_path)
+    lines = [
+        'V\tT\t"Ann O\'Neil,Bo"\t1991\tsome text',
+        "V\tCounting \tP\tBo\t1992",
+        'V\tA \tSAT\tCy,Bo\t1993#"text"',
+        "",
+        "V\tT\t\t1994\tno author",
+    ]
+    (tmp_path / "Data Mining.txt").write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
+    assert [paper[1:] for paper in collab.read_papers(tmp_path)[:4]] == [
+        (["Ann O'Neil", "Bo"], 1991, "some text"),
+        (["Bo"], 1992, "Counting \tP"),
+        (["Cy", "Bo"], 1993, '"text"'),
+        ([], 1994, "no author"),
+    ]
+    (tmp_path / "Theory.txt").write_text("V\tT\tBo\t2012\ttext")
+    with pytest.raises(ValueError, match=r"line 1 of .*Theory\.txt"):
+        collab.read_papers(tmp_path)
+
+
+def test_past_only_features_ignore_later_papers(tmp_path):
+    features = []
+    for text in ("late words", "w1990 w1991 other"):
+        write_collab(tmp_path, text)
+        features.append(sild.load("collab-past", tmp_path).graph.x)
+    assert torch.equal(features[0][:11], features[1][:11])
+    assert not torch.equal(features[0][11], features[1][11])
+
+
+def test_real_collab_passes_the_paper():
+    folder = real_data("collab")
+    assert len(collab.read_papers(folder)) == 18_464
+    data = sild.load("collab", folder)
+    settings = sild.Settings(**data.source.defaults | {"epochs": 40})
+    metrics = sild.train(data, settings, progress_bar=False)
+    assert metrics["test"] > max(0.88, *metrics["untrained"].values())
+
+
+def test_a_cached_value_is_computed_once_for_its_inputs():
+    assert cached("test", b"a", lambda: torch.ones(1)) == 1
+    assert cached("test", b"a", lambda: torch.zeros(1)) == 1
+    assert cached("test", b"b", lambda: torch.zeros(1)) == 0
+
+
+def test_node_synthetic_has_the_stated_rates():
+    data = node_synthetic(0.8, seed=0, nodes=500, length=50)
+    (u, v), t, _ = data.graph.between(range(50))
+    assert data.split.bincount().tolist() == [200, 100, 200]
+    assert (u < v).all()
+    assert len(torch.stack([u, v, t]).unique(dim=1).t()) == len(t)
+    for label, frequency in enumerate(HIGH):
+        members = int((data.label == label).sum())
+        inside = t[(data.label[u] == label) & (data.label[v] == label)].bincount()
+        rate = inside / math.comb(members, 2) / 10  # A tenth of the nodes, ten times the rate.
+        amplitude = torch.fft.rfft(rate)[round(50 * frequency)].real / 25
+        assert amplitude == pytest.approx(5e-3, rel=0.1)
+
+
+@pytest.mark.parametrize("shift", [0.4, 0.8])
+def test_link_synthetic_gives_away_training_links_but_few_test_links(shift):
+    edges, snapshot = random_edges(2000, 2000, 3000), torch.randint(6, (3000,))
+    graph = sild.DynamicGraph.from_events(torch.zeros(2000, 0), edges, snapshot, 6)
+    x = link_synthetic(sild.LinkData(graph, 3, 4, "all"), shift).graph.x
+    for t, share in ((2, shift), (5, 0.1)):
+        links = graph.between(range(t, t + 1))[0]
+        pairs = torch.cat([links, random_edges(2000, 2000, links.shape[1])], 1)
+        score = x[t - 1][pairs].prod(0).sum(1)
+        found = auc(score, torch.arange(len(score)) < links.shape[1])
+        assert found == pytest.approx(0.5 + share / 2, abs=0.07)
+
+
+def test_trajectory_completion_only_feeds_the_newer_node():
+    timed = split_by_time(
+        torch.zeros(3, 1), torch.tensor([[2], [0]]), torch.tensor([0, 1, 3]), torch.zeros(3), 0, 1
+    )
+    (source, target), snapshot, _ = complete_trajectories(timed, history=2).messages(range(4))
+    messages = sorted(zip(snapshot.tolist(), source.tolist(), target.tolist(), strict=True))
+    assert messages == [(1, 0, 2), (2, 0, 2), (3, 0, 2), (3, 2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "tested"), [("dida-collab", 16, 5), ("dida-yelp", 24, 8)]
+)
+def test_didas_files(tmp_path, name, length, tested):
+    def lists(count):
+        return [random_edges(40, 40, count) + torch.tensor([[0], [3972]]) for _ in range(length)]
+
+    def part(count):
+        links = lists(count)
+        both = [torch.cat([each, each.flip(0)], 1) for each in links]
+        return {
+            "edge_index_list": both,
+            "pedges": links,
+            "nedges": [n.numpy() for n in lists(count)],
+        }
+
+    torch.save({"x": np.ones((4012, 3)), "train": part(30), "test": part(7)}, tmp_path / "file")
+    data = sild.load(name, tmp_path / "file")
+    metrics = sild.train(data, sild.Settings(epochs=1), progress_bar=False)
+    assert (data.graph.targets is not None) == (name == "dida-yelp")
+    assert len(metrics["by_snapshot"]) == tested
+    assert metrics["test_links"]["scored"] == 7 * tested
+
+
+def test_a_dida_file_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"x": Payload()}, tmp_path / "file")
+    with pytest.raises(ValueError, match="not a torch file of plain tensors"):
+        sild.load("dida-collab", tmp_path / "file")
+    assert not (tmp_path / "ran").exists()

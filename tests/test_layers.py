@@ -1,0 +1,52 @@
+"""The `nn` layers against PyG's, given the same weights."""
+
+import pytest
+import torch
+from support import assert_close, random_edges
+from torch_geometric.nn import GATConv, GCNConv
+
+import sild_kernels as sk
+
+N = 15
+
+
+def compare(ours, theirs, device, shared, **graph_options):
+    torch.nn.init.normal_(theirs.bias)
+    ours.load_state_dict(theirs.state_dict())
+    edge_list = [random_edges(N, N, count) for count in (40, 0, 9)]
+    x = torch.randn((N, 5) if shared else (3, N, 5))
+    graph = sk.snapshot_graph(edge_list, N, **graph_options).to(device)
+    out = ours.to(device)(x.to(device), graph)
+    theirs.double()
+    expected = torch.stack(
+        [theirs(*a) for a in zip(x.double().expand(3, N, 5), edge_list, strict=True)]
+    )
+    assert_close(out, expected, "out")
+    upstream = torch.randn(out.shape)
+    out.backward(upstream.to(device))
+    expected.backward(upstream.double())
+    for name, parameter in ours.named_parameters():
+        assert_close(parameter.grad, theirs.get_parameter(name).grad, f"grad of {name}")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("self_loops", [False, True])
+@pytest.mark.parametrize(("heads", "concat"), [(1, True), (3, True), (3, False)])
+def test_gat(device, shared, self_loops, heads, concat):
+    theirs = GATConv(5, 4, heads, concat, add_self_loops=self_loops)
+    compare(
+        sk.nn.SnapshotGATConv(5, 4, heads, concat), theirs, device, shared, self_loops=self_loops
+    )
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_gcn(device, shared):
+    compare(sk.nn.SnapshotGCNConv(5, 4), GCNConv(5, 4), device, shared, norm="gcn", self_loops=True)
+
+
+def test_gat_drops_attention_only_in_training_and_keeps_its_bias():
+    layer = sk.nn.SnapshotGATConv(5, 4, dropout=1.0)
+    torch.nn.init.normal_(layer.bias)
+    graph, x = sk.snapshot_graph([random_edges(N, N, 0)], N, self_loops=True), torch.randn(N, 5)
+    assert torch.equal(layer(x, graph)[0], layer.bias.expand(N, 4))
+    assert_close(layer.eval()(x, graph)[0], layer.lin(x) + layer.bias, "out")

@@ -1,0 +1,164 @@
+"""The models and the trainer."""
+
+import dataclasses
+
+import pytest
+import torch
+from conftest import needs_gpu
+from support import assert_close, random_edges
+from toys import link_data, node_data
+
+import sild
+from bench.peers.model import PygSild
+from bench.peers.spectral import Dft, Fft
+from sild import DynamicGraph, LinkData, Settings
+from sild.models.inputs import prepare
+from sild.models.objective import Objective, cross_entropy
+from sild.settings import PAPER
+from sild.step import Step
+from sild.training import make_task
+
+CPU = torch.device("cpu")
+VARIANTS = [
+    {},
+    {"backbone": "gcn", "stamp": True},
+    {"backbone": "gat", "heads": 2, "dropout": 0.2},
+    {"backbone": "dida"},
+    {"mask": False},
+    {"invariance": 0.0},
+    {"model": "gcrn", "objective": "irm"},
+    {"model": "egcn", "objective": "vrex"},
+    {"model": "dysat", "objective": "groupdro"},
+    {"model": "dida"},
+]
+
+
+def train(data, device="cpu", **settings):
+    return sild.train(data, Settings(**settings), device=device, progress_bar=False)
+
+
+@pytest.mark.parametrize("make", [link_data, node_data])
+@pytest.mark.parametrize("transform", [Fft, Dft])
+def test_the_fused_model_follows_pygs_loss_curve(device, make, transform):
+    settings = Settings(**PAPER | {"heads": 2, "invariance": 10.0, "window": 4})
+    task = make_task(make(), settings, device)
+    twin, curves = PygSild(task, transform), []
+    for model, loss in ((twin, twin.loss()), (task.model, task.loss)):
+        torch.manual_seed(1)
+        step = Step(model, loss, settings, replay=False)
+        curves.append(torch.stack([step() for _ in range(15)]))
+    assert curves[0][-1] < 0.95 * curves[0][0]
+    torch.testing.assert_close(curves[1], curves[0], rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_each_model_learns_links_and_classes(device, changes):
+    assert train(link_data(), device, epochs=40, pair_features=False, **changes)["test"] > 0.7
+    assert train(node_data(timed=True), device, epochs=40, **changes)["test"] > 0.8
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_link_embeddings_ignore_later_snapshots(changes):
+    data = link_data()
+    task = make_task(data, Settings(**changes), CPU)
+    scaling, model = task.model.encoder.scaling, task.model.eval()
+    short, long = (
+        model.embed(prepare(data.graph, n, task.settings, scaling, CPU))[0] for n in (3, 7)
+    )
+    assert_close(long[: len(short)], short, "embeddings")
+
+
+def test_training_and_validation_ignore_the_test_snapshots():
+    data = link_data()
+    graph, other = data.graph, link_data()
+    later = slice(int(graph.ptr[data.test_start]), None)
+    other.graph.links[:, later] = random_edges(61, 61, graph.links[:, later].shape[1]).sort(0)[0]
+    first, second = (train(each, epochs=5) for each in (data, other))
+    assert first["curves"] == second["curves"]
+    assert first["test"] != second["test"]
+
+
+@pytest.mark.parametrize("negatives", ["known", "active"])
+@pytest.mark.parametrize("nodes", [300, 20_000])
+def test_independent_random_snapshots_score_a_half(negatives, nodes):
+    edges, snapshot = random_edges(nodes, nodes, 24_000), torch.randint(8, (24_000,))
+    graph = DynamicGraph.from_events(torch.zeros(nodes, 0), edges, snapshot, 8)
+    metrics = train(LinkData(graph, 5, 6, negatives), epochs=15)
+    for score in (metrics["test"], *metrics["untrained"].values()):
+        assert score == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("make", [link_data, node_data])
+def test_a_seed_decides_the_metrics_and_leaves_the_callers_generator(device, make):
+    data = make()
+    before = torch.get_rng_state()
+    first, again, other = (train(data, device, epochs=6, seed=seed) for seed in (3, 3, 4))
+    assert first == again != other
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    metrics = train(link_data(), patience=3, lr=0.1)
+    scores = metrics["curves"]["val"]
+    assert len(scores) == metrics["best_epoch"] + 3
+    assert metrics["val"] == max(scores) == scores[metrics["best_epoch"] - 1]
+    assert metrics["test"] == train(link_data(), epochs=metrics["best_epoch"], lr=0.1)["test"]
+
+
+def test_the_variant_classifier_trains_apart():
+    task = make_task(node_data(), Settings(), CPU)
+    _, variant = task.model(task.train.inputs, task.train.windows, variant=True)
+    variant.sum().backward()
+    trained = {
+        name.split(".")[0] for name, each in task.model.named_parameters() if each.grad is not None
+    }
+    assert trained == {"f_var"}
+
+
+@pytest.mark.parametrize("shape", [(12,), (12, 3)])
+def test_objectives_follow_their_definitions(shape):
+    logits, environment = torch.randn(shape), torch.arange(12) % 3
+    target = torch.randint(2, (12,)).to(torch.float if len(shape) == 1 else torch.long)
+    scale = torch.ones(3, requires_grad=True)
+    risks = torch.stack(
+        [cross_entropy(scale[e] * logits[e::3], target[e::3]).mean() for e in range(3)]
+    )
+    expected = {
+        "irm": risks.mean() + 2 * torch.autograd.grad(risks.sum(), scale)[0].square().mean(),
+        "vrex": risks.mean() + 2 * risks.var(),
+        "groupdro": (2 * risks).softmax(0) @ risks,
+    }
+    for name, value in expected.items():
+        objective = Objective(Settings(objective=name, penalty=2.0), environment, CPU)
+        assert_close(objective(logits, target), value, name)
+
+
+def test_directed_links_are_scored_apart():
+    edges = random_edges(40, 40, 1500).sort(0)[0]
+    x = torch.linspace(0, 1, 40)[:, None]
+    graph = DynamicGraph.from_events(x, edges, torch.randint(6, (1500,)), 6, directed=True)
+    assert train(LinkData(graph, 4, 5, "all"), epochs=40, pair_features=False)["test"] > 0.75
+
+
+def test_settings_that_cannot_work_are_named():
+    weighted = link_data()
+    weighted.graph = dataclasses.replace(
+        weighted.graph, weight=torch.ones(weighted.graph.links.shape[1])
+    )
+    for data, changes, message in (
+        (link_data(), {"heads": 3}, "multiple of heads"),
+        (link_data(), {"lr": 1e30}, "diverged"),
+        (node_data(), {"objective": "irm"}, "at least two snapshots"),
+        (weighted, {"backbone": "gat"}, "no edge weights"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            train(data, **changes)
+
+
+@needs_gpu
+@pytest.mark.parametrize("make", [link_data, node_data])
+def test_cuda_graph_replay_changes_nothing(make):
+    runs = [
+        sild.train(make(), Settings(epochs=8), device="cuda", cuda_graph=on) for on in (True, False)
+    ]
+    assert runs[0]["curves"]["loss"] == pytest.approx(runs[1]["curves"]["loss"], rel=1e-5)
