@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_close, random_edges
-from toys import link_data, node_data
 
 import sild
 import sild_kernels as sk
 from sild.shards import sum_gradients
 from sild.training import make_task
+from support import assert_close, random_edges
+from toys import link_data, node_data
 
 CASES = [
     (link_data, {"invariance": 10.0}),

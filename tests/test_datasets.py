@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import random_edges, real_data
 
 import sild
 from sild.data import collab
@@ -15,6 +14,7 @@ from sild.data.link_synthetic import link_synthetic
 from sild.data.node_synthetic import HIGH, node_synthetic
 from sild.data.timed import split_by_time
 from sild.metrics import auc
+from support import random_edges, real_data
 
 
 def write_collab(folder, late_text="late words"):

@@ -12,11 +12,11 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from support import ROOT, assert_close, random_edges
-from toys import community_events, write_events
 
 import sild_kernels as sk
 from sild.cli import main
+from support import ROOT, assert_close, random_edges
+from toys import community_events, write_events
 
 ENV = os.environ | {
     "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'python'}",

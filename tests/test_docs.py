@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support import ROOT
 from toys import community_events, write_events
 

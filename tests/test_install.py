@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
 
 import sild_kernels as sk
 from sild_kernels import _backend
+from support import ROOT
 
 EXAMPLE = """
 import json, sys, torch, sild, sild_kernels as sk

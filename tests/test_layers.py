@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import assert_close, random_edges
 from torch_geometric.nn import GATConv, GCNConv
 
 import sild_kernels as sk
+from support import assert_close, random_edges
 
 N = 15
 

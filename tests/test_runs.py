@@ -10,12 +10,12 @@ import time
 import polars as pl
 import pytest
 import torch
-from support import ROOT, real_data
-from toys import community_events, link_data, write_events
 
 import sild
 from sild import Predictor, Settings, runs
 from sild.cli import main
+from support import ROOT, real_data
+from toys import community_events, link_data, write_events
 
 
 def command(*arguments):

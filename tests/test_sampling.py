@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from support import random_edges
 
 from sild import DynamicGraph
 from sild.history import FAST, PairHistory, activity, untrained_scores
 from sild.metrics import auc
 from sild.sampling import NegativeSampler
+from support import random_edges
 
 
 def random_graph(nodes, length, events, kind):

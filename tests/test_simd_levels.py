@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
 
 import sild_kernels as sk
+from support import ROOT
 
 
 @pytest.mark.parametrize("level", sk.build_info()["cpu"]["levels"][:-1])

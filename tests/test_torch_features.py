@@ -7,12 +7,12 @@ import pickle
 
 import pytest
 import torch
-from conftest import needs_gpu
-from support import ROOT, assert_close, random_edges
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sild_kernels as sk
+from conftest import needs_gpu
 from sild_kernels import _backend
+from support import ROOT, assert_close, random_edges
 
 N, D = 30, 20
 

@@ -4,19 +4,19 @@ import dataclasses
 
 import pytest
 import torch
-from conftest import needs_gpu
-from support import assert_close, random_edges
-from toys import link_data, node_data
 
 import sild
 from bench.peers.model import PygSild
 from bench.peers.spectral import Dft, Fft
+from conftest import needs_gpu
 from sild import DynamicGraph, LinkData, Settings
 from sild.models.inputs import prepare
 from sild.models.objective import Objective, cross_entropy
 from sild.settings import PAPER
 from sild.step import Step
 from sild.training import make_task
+from support import assert_close, random_edges
+from toys import link_data, node_data
 
 CPU = torch.device("cpu")
 VARIANTS = [

@@ -1,9 +1,9 @@
 """Small data sets with something to learn."""
 
 import torch
-from support import random_edges
 
 from sild import DynamicGraph, LinkData, NodeData
+from support import random_edges
 
 
 def community_events(nodes=61, length=7, events=1200):

@@ -10,6 +10,8 @@ from .data.graphs import DynamicGraph, both_ways
 
 FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
 ACTIVITY_WIDTH = 7
+# Columns of `PairHistory.features`. Counts are stored as log(1 + count).
+LINKED, RECENT, COMMON, DEGREES, COSINE = 0, 2, 4, [11, 14], 16
 _MOST_LOOKUPS = 2**21  # at a time, to bound the memory of counting common neighbours
 _COMMON_SHARE = 0.05  # what one common neighbour is worth beside a link in the last snapshot
 
@@ -112,7 +114,11 @@ class PairHistory:
         return near
 
     def features(self, pairs: Tensor, t: Tensor, near: Tensor | None = None) -> Tensor:
-        """`[P, WIDTH]`. Pairs outside the mask `near` are taken to have no history together."""
+        """`[P, WIDTH]`. Pairs outside the mask `near` are taken to have no history together.
+
+        The columns: linked before; links (3); common neighbours (3); links in this direction (2);
+        each end's degrees (3 and 3); whether the first is new; the cosine of their features.
+        """
         (u, v), t = pairs.long(), t.long()
         out = torch.zeros(len(t), self.WIDTH)
         look = slice(None) if near is None else near.nonzero()[:, 0]
@@ -121,23 +127,24 @@ class PairHistory:
         out[look, 4:7] = self._common(*asked).log1p()
         if self.forwards is not None:
             out[look, 7:9] = self._links(self.forwards, *asked)[:, 1:].log1p()
-        out[:, 0] = out[:, 1] > 0
+        out[:, LINKED] = out[:, 1] > 0
         rows = pairs + (t - self.span.start) * self.graph.num_nodes
         one, other = self.activity[rows]
         if self.graph.symmetric:
             one, other = torch.minimum(one, other), torch.maximum(one, other)
         out[:, 9:12], out[:, 12:15], out[:, 15] = one, other, one[:, 2] == 0
         table = self.unit.flatten(0, -2)
-        out[:, 16] = sk.edge_dot(table, table, pairs if self.unit.dim() == 2 else rows)
+        out[:, COSINE] = sk.edge_dot(table, table, pairs if self.unit.dim() == 2 else rows)
         return out
 
 
 def untrained_scores(features: Tensor, has_features: bool) -> dict[str, Tensor]:
     """The predictors that need no training, read off `PairHistory.features`."""
+    counts = features.expm1()
     scores = {
-        "linked before": features[:, 0],
-        "popularity": (features[:, 11].expm1() * features[:, 14].expm1()).round(),
-        "recent links + common neighbours": features[:, 2].expm1()
-        + _COMMON_SHARE * features[:, 4].expm1().round(),
+        "linked before": features[:, LINKED],
+        "popularity": counts[:, DEGREES].round().prod(1),
+        "recent links + common neighbours": counts[:, RECENT]
+        + _COMMON_SHARE * counts[:, COMMON].round(),
     }
-    return scores | ({"feature cosine": features[:, 16]} if has_features else {})
+    return scores | ({"feature cosine": features[:, COSINE]} if has_features else {})

@@ -30,11 +30,12 @@ class Settings:
     objective: str = _field("erm", "the task loss", "erm", "irm", "vrex", "groupdro")
     penalty: float = _field(1.0, "the weight of IRM's or V-REx's penalty; GroupDRO's step")
     score: str = _field("cosine", "how two embeddings score a link", "cosine", "dot")
+    scale: float = _field(0.2, "the first factor on that cosine, which is then learned")
     standardise: bool = _field(True, "scale the features by their training statistics")
     activity: bool = _field(True, "add each node's degrees so far to its features")
     pair_features: bool = _field(True, "give a link's score the untrained predictors as inputs")
     lr: float = _field(1e-2, "Adam's learning rate")
-    weight_decay: float = _field(5e-7, "Adam's weight decay")
+    weight_decay: float = _field(1e-3, "Adam's weight decay")
     epochs: int = _field(300, "the most epochs", least=1)
     patience: int = _field(50, "stop after this many epochs with no better validation", least=1)
     seed: int = _field(0, "of the weights and the sampling")
@@ -54,6 +55,8 @@ class Settings:
 PAPER = {
     "backbone": "gat",
     "hidden": 16,
+    "layers": 2,
+    "weight_decay": 5e-7,
     "root": False,
     "score": "dot",
     "standardise": False,

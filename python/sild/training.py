@@ -34,7 +34,8 @@ class _Progress:
 
     @property
     def best_epoch(self) -> int:
-        return self.scores.index(max(self.scores))
+        """The last of equals: where validation saturates, the model has still gone on learning."""
+        return len(self.scores) - 1 - self.scores[::-1].index(max(self.scores))
 
     def record(self, loss: float, score: float) -> None:
         if not math.isfinite(loss + score):

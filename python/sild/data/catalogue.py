@@ -6,16 +6,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .graphs import LinkData, NodeData
 
-_COLLAB = {"backbone": "gat", "hidden": 32, "invariance": 1e-4, "samples": 1000}
-_NODES = {"activity": False, "patience": 100, "epochs": 150}
+_COLLAB = {
+    "backbone": "gat",
+    "hidden": 32,
+    "layers": 1,
+    "scale": 5.0,
+    "invariance": 1e-4,
+    "samples": 1000,
+    "weight_decay": 5e-7,
+    "epochs": 100,
+}
+_NODES = {"activity": False, "patience": 100, "epochs": 100}
 # What each data set changes in `Settings`, chosen on its validation split.
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "node-synthetic-small": _NODES | {"epochs": 100},
+    "node-synthetic-small": _NODES,
     "node-synthetic": _NODES,
     "collab": _COLLAB,
     "collab-past": _COLLAB,
     "link-synthetic": _COLLAB | {"invariance": 1e-2, "samples": 100},
-    "pubmed": {"activity": False, "standardise": False, "invariance": 1e-3},
+    "pubmed": {"activity": False, "standardise": False, "invariance": 1e-3, "epochs": 100},
     "dida-collab": _COLLAB,
     "dida-yelp": {"invariance": 1e-2, "samples": 1000},
 }

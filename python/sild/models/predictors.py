@@ -5,17 +5,34 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..history import PairHistory
+from ..history import COMMON, RECENT, PairHistory
 from ..settings import Settings
 from .encoder import Encoder, Patterns, spectrum_mask
 from .inputs import Inputs
 
 _PAIR_HIDDEN, _CLASS_HIDDEN = 16, 64
-_FIRST_SCALE = 5.0  # A cosine times this can start out as a confident logit.
 
 
 def _mlp(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+
+
+class PairPrior(nn.Module):
+    """A pair's logit from its history. It starts as the best untrained predictor, because a small
+    graph has too few links to learn that from nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.direct = nn.Linear(PairHistory.WIDTH, 1)
+        self.mlp = _mlp(PairHistory.WIDTH, _PAIR_HIDDEN, 1)
+        with torch.no_grad():
+            for weights in (self.direct.weight, *self.mlp[-1].parameters()):
+                weights.zero_()
+            self.direct.weight[0, RECENT], self.direct.weight[0, COMMON] = 4.0, 0.5
+            self.direct.bias.fill_(-1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.direct(features) + self.mlp(features)
 
 
 class LinkModel(nn.Module):
@@ -28,9 +45,9 @@ class LinkModel(nn.Module):
         self.filter = spectrum_mask(settings, settings.window)
         self.as_target = nn.Linear(settings.hidden, settings.hidden) if directed else None
         self.scale = (
-            nn.Parameter(torch.tensor(_FIRST_SCALE)) if settings.score == "cosine" else None
+            nn.Parameter(torch.tensor(settings.scale)) if settings.score == "cosine" else None
         )
-        self.prior = _mlp(PairHistory.WIDTH, _PAIR_HIDDEN, 1) if settings.pair_features else None
+        self.prior = PairPrior() if settings.pair_features else None
 
     def embed(self, inputs: Inputs, variant: bool = False) -> Patterns:
         """`[own snapshots * N, D]` each."""

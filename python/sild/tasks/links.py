@@ -9,7 +9,7 @@ from torch import Tensor
 import sild_kernels as sk
 
 from ..data.graphs import DynamicGraph, LinkData
-from ..history import PairHistory, untrained_scores
+from ..history import LINKED, PairHistory, untrained_scores
 from ..metrics import auc
 from ..models.inputs import Inputs, prepare
 from ..models.objective import Objective
@@ -20,7 +20,9 @@ from ..shards import join
 
 # Pair features cost too much to compute on every step, so with them each link draws its negative
 # from a pool that is computed once: this many for each link, or fewer to stay near the total.
-_POOL_DEPTH, _POOL_TOTAL = 8, 2**20
+_POOL_DEPTH, _POOL_TOTAL = 32, 2**19
+# With fewer validation links, each meets several negatives, or their luck would pick the epoch.
+_LEAST_VALIDATION = 4000
 
 
 @dataclasses.dataclass
@@ -97,6 +99,8 @@ class LinkTask:
             snapshot, target = part // 2 + span.start, 1.0 - part % 2
         else:  # The same negatives for every model and seed.
             links, snapshot = self._links(graph, span, split)
+            copies = -(-_LEAST_VALIDATION // len(snapshot)) if split == "val" else 1
+            links, snapshot = links.repeat_interleave(copies, 1), snapshot.repeat_interleave(copies)
             sampler = NegativeSampler(graph, span, self.data.negatives, snapshot - span.start)
             negatives = sampler.draw(torch.Generator().manual_seed(0))
             pairs = torch.stack([links, negatives], 2).flatten(1)
@@ -160,7 +164,7 @@ class LinkTask:
         by_snapshot = [{"snapshot": t} | scores(snapshot == t) for t in snapshot.unique().tolist()]
         links = getattr(self.data, role).between(self.data.span("test"))[0].shape[1]
         return scores(snapshot >= 0) | {
-            "new_links": scores(features[:, 0] == 0),
+            "new_links": scores(features[:, LINKED] == 0),
             "by_snapshot": by_snapshot,
             "test_links": {"all": links, "scored": int(target.sum())},
         }
