@@ -59,11 +59,9 @@ def main() -> None:
         if world > 1:
             dist.all_reduce(sizes, dist.ReduceOp.MAX)
         if rank == 0:
-            print(
-                "ranks {}: fixed {:.0f} MB, peak above it {:.0f} MB, sent in a step {:.0f} MB".format(
-                    world, *sizes
-                )
-            )
+            names = "fixed", "peak above it", "sent in a step"
+            parts = (f"{name} {size:.0f} MB" for name, size in zip(names, sizes, strict=True))
+            print(f"{world} ranks: {', '.join(parts)}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ void read(py::handle value, Field& field) {
     static PyObject* const method = PyUnicode_InternFromString("data_ptr");
     field = nullptr;
     if (value.is_none()) return;
-    const auto address = py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(value.ptr(), method));
+    const auto address =
+        py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(value.ptr(), method));
     if (!address) throw py::error_already_set();
     field = reinterpret_cast<Field>(address.cast<uintptr_t>());
   } else if constexpr (std::is_arithmetic_v<Field>) {

@@ -82,7 +82,8 @@ def dense_path(device: torch.device) -> str:
 @_constant
 def shared_bytes(device: torch.device) -> int:
     """The most shared memory that one block may use on a GPU."""
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)
+    return properties.shared_memory_per_block_optin
 
 
 def on_device(device: torch.device) -> torch.cuda.device:

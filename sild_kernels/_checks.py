@@ -55,7 +55,7 @@ def count(name: str, value: Any, least: int = 0) -> int:
 
 
 def positive(name: str, value: Any) -> None:
-    if not isinstance(value, (int, float, numbers.Real)) or not 0 < value < float("inf"):
+    if not isinstance(value, (int, float, numbers.Real)) or not 0 < float(value) < float("inf"):
         raise ValueError(f"{name} must be a positive number, got {value!r}")
 
 

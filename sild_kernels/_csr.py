@@ -47,7 +47,7 @@ def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
     if not padded:
         num_hubs = int(is_hub.count_nonzero())
     if num_hubs == 0:
-        return Csr(ptr, col, ptr.new_zeros(2, 1), ptr.new_zeros(0 if not padded else num_pieces))
+        return Csr(ptr, col, ptr.new_full((2, 1), -1), ptr.new_zeros(num_pieces if padded else 0))
     row = torch.nonzero_static(is_hub, size=num_hubs + 1).squeeze(1).int()
     lengths = ((degree[row] - 1) // PIECE + 1) * (row >= 0)
     end = lengths.cumsum(0, dtype=torch.int32)

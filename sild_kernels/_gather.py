@@ -66,8 +66,8 @@ def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
     return grad_x, grad_weight, None, None, None
 
 
-# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v), where the t axis is
-# optional. `csr_t` is the transpose and `weight_t` the same weights in its order, for the backward pass.
+# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v); the t axis is
+# optional. For the backward pass, `csr_t` is the transpose and `weight_t` the weights in its order.
 gather = define(
     "gather(Tensor x, Tensor? weight, Tensor? weight_t, Tensor[] csr, Tensor[] csr_t) -> Tensor",
     _gather,

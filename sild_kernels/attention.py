@@ -12,16 +12,8 @@ from .graph import SnapshotGraph
 from .snapshot import per_snapshot
 
 
-def _launch(
-    name: str,
-    x: Tensor,
-    score_src: Tensor,
-    score_dst: Tensor,
-    seed: Tensor | None,
-    dropout: float,
-    csr: list,
-    **tensors: Any,
-) -> None:
+def _launch(name: str, inputs: tuple, csr: list, **tensors: Any) -> None:
+    x, score_src, score_dst, seed, dropout = inputs[:5]
     _, nodes, heads = score_src.shape
     channels = x.shape[2:].numel() // heads
     operands = strided(x), strided(score_src), strided(score_dst)
@@ -38,7 +30,7 @@ def _forward_fake(x: Tensor, *rest: Any) -> Tensor:
 def _forward(x: Tensor, *rest: Any) -> Tensor:
     out = _forward_fake(x)
     if out.numel():
-        _launch("attention", x, *rest[:5], out=out)
+        _launch("attention", (x, *rest), rest[4], out=out)
     return out
 
 
@@ -56,15 +48,15 @@ def _gradients_fake(grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
 
 
 def _gradients(grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    *problem, csr, csr_t, position = inputs
+    csr, csr_t, position = inputs[5:]
     grad_x, grad_src, grad_dst = _gradients_fake(grad, *inputs)
     if grad.numel() == 0:
         return grad_x, grad_src.zero_(), grad_dst.zero_()
     # The first pass leaves each target's score, maximum, 1 / sum and <grad, out> for the second.
     shared = {"grad": strided(grad), "stats": grad_dst.new_empty(grad_dst.numel() * 4)}
-    _launch("attention_targets", *problem, csr, **shared, grad_dst=grad_dst)
+    _launch("attention_targets", inputs, csr, **shared, grad_dst=grad_dst)
     outputs = {"grad_x": grad_x, "grad_src": grad_src}
-    _launch("attention_sources", *problem, csr_t, **shared, position=position, **outputs)
+    _launch("attention_sources", inputs, csr_t, **shared, position=position, **outputs)
     return grad_x, grad_src, grad_dst
 
 
@@ -128,8 +120,9 @@ def attend(
         raise ValueError(f"dropout must be from 0 to 1, got {dropout!r}")
     if _backend.sparse_path(x.device) == "reference":
         edges = _csr.pairs_of(graph._csr, graph.num_snapshots, graph.num_nodes).flip(0)
-        flat = (each.flatten(0, 1) for each in (x.flatten(2).unflatten(2, (heads, -1)), *scores))
-        return reference.attention(*flat, edge_index=edges, dropout=dropout).view(x.shape)
+        rows = x.flatten(2).unflatten(2, (heads, -1)).flatten(0, 1)
+        source, target = (score.flatten(0, 1) for score in scores)
+        return reference.attention(rows, source, target, edges, dropout).view(x.shape)
     # The seed stays on the device, so that each replay of a CUDA graph draws a new mask.
     seed = torch.randint(2**62, (1,), device=x.device) if dropout else None
     structure = list(graph._csr), list(graph._csr_t), graph._position

@@ -19,10 +19,8 @@ from support import random_edges, real_data
 
 def write_collab(folder, late_text="late words"):
     for number, field in enumerate(collab.FIELDS):
-        lines = [
-            f"V\tT\tA{number},B{year % 3},C{year}\t{year}\t{late_text if year > 2000 else f'w{year} x{number}'}"
-            for year in collab.YEARS
-        ]
+        texts = {year: late_text if year > 2000 else f"w{year} x{number}" for year in collab.YEARS}
+        lines = [f"V\tT\tA{number},B{y % 3},C{y}\t{y}\t{text}" for y, text in texts.items()]
         (folder / f"{field}.txt").write_text("\n".join(lines) + "\n")
 
 

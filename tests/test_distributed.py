@@ -23,6 +23,14 @@ ENV = os.environ | {
     "GLOO_SOCKET_IFNAME": "lo",
 }
 
+SAVE_AND_WAIT = """
+import time, sild.cli, sild.runs, sild.training
+write = sild.runs.Run.write_progress
+sild.runs.Run.write_progress = lambda *arguments: (write(*arguments), time.sleep(100))
+sild.training._SAVE_EVERY = -1
+sild.cli.main()
+"""
+
 
 def torchrun(ranks, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -43,21 +51,11 @@ def test_ranks_match_one_process(ranks):
 
 def test_a_killed_rank_ends_the_job_and_another_count_resumes_it(tmp_path):
     edges = write_events(tmp_path / "e.csv", *community_events()[1:])
-    flags = [
-        "train",
-        "--edges",
-        edges,
-        "--device",
-        "cpu",
-        "--epochs",
-        500,
-        "--patience",
-        500,
-        "--lr",
-        1e-4,
-    ]
+    flags = ["train", "--edges", edges, "--device", "cpu", "--epochs", 40]
+    saver = tmp_path / "saver.py"  # It saves after one epoch, and then waits to be killed.
+    saver.write_text(SAVE_AND_WAIT)
     out = tmp_path / "shared"
-    command = torchrun(3, "-m", "sild", *flags, "--out", out)
+    command = torchrun(3, saver, *flags, "--out", out)
     with subprocess.Popen(command, env=ENV, stderr=subprocess.DEVNULL) as job:
         while job.poll() is None and not (out / "progress.safetensors").exists():
             time.sleep(0.02)

@@ -15,8 +15,9 @@ from support import ROOT
 
 EXAMPLE = """
 import json, sys, torch, sild, sild_kernels as sk
-out = sk.stamp_aggregate(torch.tensor([2.0, 4.0]), torch.tensor([[0, 1], [1, 1]]), torch.tensor([1, 2]))
-heavy = [name for name in ("triton", "torch._dynamo", "polars", "torch_geometric") if name in sys.modules]
+edges, years = torch.tensor([[0, 1], [1, 1]]), torch.tensor([1, 2])
+out = sk.stamp_aggregate(torch.tensor([2.0, 4.0]), edges, years)
+heavy = list({"triton", "torch._dynamo", "polars", "torch_geometric"} & set(sys.modules))
 print(json.dumps([out.tolist(), heavy]))
 """
 

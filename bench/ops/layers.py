@@ -17,7 +17,7 @@ _GCN = ("lin.weight", "bias")
 _GAT = (*_GCN, "att_src", "att_dst")
 
 
-def _bound(layer: nn.Module, case: Case, names: Iterable[str]) -> nn.Module:
+def bound(layer: nn.Module, case: Case, names: Iterable[str]) -> nn.Module:
     """Makes the case's inputs the layer's parameters, so every candidate has the same ones."""
     for name, parameter in zip(names, case.inputs[1:], strict=True):
         owner, _, attribute = name.rpartition(".")
@@ -35,7 +35,7 @@ def setup(names: tuple[str, ...], context: Context) -> Case:
 
 def ours_gcn(case: Case) -> Function:
     width = case.context.workload.width
-    layer = _bound(sk.nn.SnapshotGCNConv(width, width), case, _GCN)
+    layer = bound(sk.nn.SnapshotGCNConv(width, width), case, _GCN)
     graph = sk.snapshot_graph(case.graph.snapshots(), case.graph.nodes, norm="gcn", self_loops=True)
     return lambda x, *_: layer(x, graph)
 
@@ -45,7 +45,7 @@ def pyg_gcn(case: Case) -> Function:
     from torch_geometric.nn import GCNConv
 
     width = case.context.workload.width
-    layer = _bound(GCNConv(width, width, normalize=False), case, _GCN)
+    layer = bound(GCNConv(width, width, normalize=False), case, _GCN)
     edges = side_by_side(sparse.with_self_loops(case.graph), case.graph.nodes).long()
     weight = sparse.gcn_weights(edges, case.dtype)
     return lambda x, *_: layer(x.flatten(0, 1), edges, weight).view_as(x)
@@ -58,7 +58,7 @@ def linear_gcn(backend: sparse.Backend, case: Case) -> Function:
 
 def ours_gat(case: Case) -> Function:
     width = case.context.workload.width
-    layer = _bound(sk.nn.SnapshotGATConv(width, width), case, _GAT)
+    layer = bound(sk.nn.SnapshotGATConv(width, width), case, _GAT)
     graph = sk.snapshot_graph(case.graph.snapshots(), case.graph.nodes, self_loops=True)
     return lambda x, *_: layer(x, graph)
 
@@ -67,7 +67,7 @@ def pyg_gat(over: Callable[..., attention.Layer], case: Case) -> Function:
     from torch_geometric.nn import GATConv
 
     width = case.context.workload.width
-    layer = _bound(GATConv(width, width, add_self_loops=False), case, _GAT)
+    layer = bound(GATConv(width, width, add_self_loops=False), case, _GAT)
     apply = over(lambda edges, x: layer(x, edges), case.graph)
     return lambda x, *_: apply(x)
 
@@ -84,7 +84,7 @@ def exact_gat(case: Case) -> Function:
 
 def ours_filter(case: Case) -> Function:
     layer = sk.nn.SpectralFilter(case.context.workload.width, hidden=case.context.workload.width)
-    _bound(layer, case, dict(layer.named_parameters()))
+    bound(layer, case, dict(layer.named_parameters()))
     return lambda h, *_: layer(h)
 
 

@@ -44,7 +44,7 @@ class PygSild(nn.Module):
             (_, heads, channels), width = state["att_src"].shape, state["lin.weight"].shape[1]
             self.convs.append(GATConv(width, channels, heads, add_self_loops=False))
             self.convs[-1].load_state_dict(state)
-        self.convs[0].lin = _OncePerNode(self.convs[0].lin, self.length)
+        self.convs[0].lin = _OncePerNode(self.convs[0].get_submodule("lin"), self.length)
         assert ours.filter is not None
         self.mask = copy.deepcopy(nn.ModuleList([ours.filter.lin1, ours.filter.lin2]))
         if isinstance(task, NodeTask):

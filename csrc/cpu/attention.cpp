@@ -57,7 +57,11 @@ struct ManyHeads {
   Vec<A, uint32_t> number;
 
   ManyHeads(int64_t first, int size, int64_t channels)
-      : first(first), channels(channels), width(size * channels), together(kLanes<A> / channels), count(size) {
+      : first(first),
+        channels(channels),
+        width(size * channels),
+        together(kLanes<A> / channels),
+        count(size) {
     const int step = int(together * channels);
     layout = {step, First<A>(step), First<A>(int(width) - (kCount - 1) * step)};
     for (int lane = 0; lane < kLanes<A>; ++lane) {
@@ -102,7 +106,7 @@ struct Pass {
   const Heads heads;
   const Dropout dropout{p};
   const int64_t distance = edges_ahead(heads.width * sizeof(T));
-  const bool aligned = is_aligned<T>(p.x, heads.first * p.channels);
+  const bool aligned = is_aligned<T>(p.x, heads.first* p.channels);
 
   template <class Body>
   SILD_INLINE void strips(Body body) const {
@@ -121,7 +125,8 @@ struct Pass {
   }
 
   template <int kCount>
-  SILD_INLINE void add_products(V* sums, const Strip<A, kCount>& a, const Strip<A, kCount>& b) const {
+  SILD_INLINE void add_products(V* sums, const Strip<A, kCount>& a,
+                                const Strip<A, kCount>& b) const {
     unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i % Heads::kSums] += a[i] * b[i]; });
   }
 
@@ -236,7 +241,8 @@ struct Pass {
 };
 
 template <class P, class Args>
-__attribute__((noinline)) void attend_stretch(const Args& shared, const Stretch& stretch, int64_t first, int count) {
+__attribute__((noinline)) void attend_stretch(const Args& shared, const Stretch& stretch,
+                                              int64_t first, int count) {
   const Args args = shared;  // A copy, which the stores cannot alias.
   const AttentionProblem& p = args.problem;
   const P pass{p, {first, count, p.channels}};

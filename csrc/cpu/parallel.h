@@ -14,7 +14,8 @@
 namespace sild {
 namespace {
 
-// A few microseconds of work, counted in elements touched: less is not worth handing to another thread.
+// A few microseconds of work, counted in elements touched: less is not worth handing to another
+// thread.
 constexpr int64_t kGrain = 1 << 15;
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -223,7 +223,8 @@ SILD_INLINE Vec<Acc<T>> load_few(const T* from, const First<Acc<T>>& first) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<T, float>) {
     if (first.count <= 4) return _mm512_zextps128_ps512(_mm_maskz_loadu_ps(first.mask, from));
-    if (first.count <= 8) return _mm512_maskz_broadcast_f32x8(0xff, _mm256_maskz_loadu_ps(first.mask, from));
+    if (first.count <= 8)
+      return _mm512_maskz_broadcast_f32x8(0xff, _mm256_maskz_loadu_ps(first.mask, from));
   }
 #endif
   return load(from, first);
@@ -233,7 +234,8 @@ template <class T>
 SILD_INLINE void store_few(T* to, Vec<Acc<T>> value, const First<Acc<T>>& first) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<T, float>) {
-    if (first.count <= 4) return _mm_mask_storeu_ps(to, first.mask, __m128{value[0], value[1], value[2], value[3]});
+    if (first.count <= 4)
+      return _mm_mask_storeu_ps(to, first.mask, __m128{value[0], value[1], value[2], value[3]});
   }
 #endif
   store(to, value, first);

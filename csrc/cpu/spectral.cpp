@@ -39,12 +39,11 @@ struct Nodes {
       for (const T* from : {a, b}) {
         if (from) prefetch(from + ahead(), count * width);
       }
-      turn_in(tile + t * width,
-                   [=](int64_t row, int64_t col, auto lanes) SILD_LAMBDA {
-                     const int64_t i = row * stride + col;
-                     const V value = a ? load(a + i, lanes) : V{};
-                     return b ? value - load(b + i, lanes) : value;
-                   });
+      turn_in(tile + t * width, [=](int64_t row, int64_t col, auto lanes) SILD_LAMBDA {
+        const int64_t i = row * stride + col;
+        const V value = a ? load(a + i, lanes) : V{};
+        return b ? value - load(b + i, lanes) : value;
+      });
     }
   }
 
@@ -55,11 +54,10 @@ struct Nodes {
       const T* extra = at(other, t);
       const int64_t stride = width;
       prefetch(to + ahead(), count * width);
-      turn_out(tile + t * width,
-                    [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
-                      const int64_t i = row * stride + col;
-                      store(to + i, extra ? value + load(extra + i, lanes) : value, lanes);
-                    });
+      turn_out(tile + t * width, [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
+        const int64_t i = row * stride + col;
+        store(to + i, extra ? value + load(extra + i, lanes) : value, lanes);
+      });
     }
   }
 
@@ -71,12 +69,11 @@ struct Nodes {
       const int64_t stride = width;
       prefetch(one + ahead(), count * width);
       prefetch(two + ahead(), count * width);
-      turn_out(tile + t * width,
-                    [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
-                      const int64_t i = row * stride + col;
-                      store(one + i, value, lanes);
-                      store(two + i, load(both + i, lanes) - value, lanes);
-                    });
+      turn_out(tile + t * width, [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
+        const int64_t i = row * stride + col;
+        store(one + i, value, lanes);
+        store(two + i, load(both + i, lanes) - value, lanes);
+      });
     }
   }
 
@@ -109,7 +106,8 @@ void for_tiles(const Signal& s, int threads, Start start) {
   const int64_t tiles = tiles_of<A>(s), step = ceil_div(kGrain / 8, s.length * s.width * kLanes<A>);
   parallel_workers(ceil_div(tiles, step), threads, [&] {
     return [=, work = start()](int64_t task) mutable {
-      for (int64_t tile = task * step; tile < std::min(tiles, (task + 1) * step); ++tile) work(tile);
+      for (int64_t tile = task * step; tile < std::min(tiles, (task + 1) * step); ++tile)
+        work(tile);
     };
   });
 }

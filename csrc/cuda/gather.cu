@@ -10,7 +10,8 @@ namespace sild::cuda {
 template <class T, int kCount>
 static __global__ void __launch_bounds__(kThreads) gather_kernel(Gather args) {
   using A = Acc<T>;
-  constexpr int kInFlight = sizeof(Pack<T, kCount>) == 16 ? 4 : 8;  // within 64 registers
+  constexpr int kInFlight =
+      sizeof(Pack<T, kCount>) == 16 ? 4 : 8;  // Wide packs take more registers.
   struct Edge {
     Pack<T, kCount> x;
     A weight;

@@ -53,8 +53,9 @@ class PairHistory:
         self.activity = activity(graph, span)[..., 1:4].flatten(0, 1)
         links, when, _ = graph.between(range(span.stop))
         links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
-        self.either_way = self._key(*both_ways(links), when.repeat(2)).unique()
-        self.forwards = self._key(*links, when).unique() if graph.directed else None
+        u, v = both_ways(links)
+        self.either_way = self._key(u, v, when.repeat(2)).unique()
+        self.forwards = self._key(links[0], links[1], when).unique() if graph.directed else None
         # Each node's distinct neighbours, in the order in which it met them.
         pair, met = self.either_way // self.length, self.either_way % self.length
         first = pair.diff(prepend=pair[:1] - 1) != 0

@@ -52,9 +52,9 @@ class _Cell:
         dataset, _, detail = self.column.partition(":")
         if detail in stamp.FIRST:
             return {"dataset": dataset, "model": self.row, "first": detail, "seed": seed}
-        changes = catalogue.DEFAULTS[dataset] | self.table.rows[self.row] | {"seed": seed}
+        changes: dict[str, Any] = catalogue.DEFAULTS[dataset] | self.table.rows[self.row]
         history = changes.pop("history", Settings(**catalogue.DEFAULTS[dataset]).window - 1)
-        settings = dataclasses.asdict(Settings(**changes))
+        settings = dataclasses.asdict(Settings(**changes, seed=seed))
         return {
             "dataset": dataset,
             "shift": float(detail or 0),

@@ -52,7 +52,7 @@ class Settings:
 
 
 # What turns the defaults into the paper's configuration (its Appendix D.1).
-PAPER = {
+PAPER: dict[str, Any] = {
     "backbone": "gat",
     "hidden": 16,
     "layers": 2,

@@ -16,7 +16,7 @@ class Table:
     paper: dict[str, tuple[float | None, ...]]  # in percent, by row
 
 
-_OURS = {
+_OURS: dict[str, dict[str, Any]] = {
     "SILD": {},
     "SILD w/o I": {"invariance": 0.0},
     "SILD w/o M": {"mask": False},

@@ -120,7 +120,7 @@ class StampConv(nn.Module):
             out = self._aggregate(source, edges, node_time, edge_time, targets, same)
         out = self.lin_l(out)
         if self.lin_r is not None and root is not None:
-            out = out + self.lin_r(root)
+            out += self.lin_r(root)
         return nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def _aggregate(

@@ -16,6 +16,7 @@ from .graphs import DynamicGraph, LinkData, NodeData, Source
 from .timed import TimedGraph, symmetric
 
 PathLike = str | Path
+Sizes = tuple[int | None, int | None]  # snapshots to validate and to test on, if given
 _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
 
 
@@ -53,7 +54,7 @@ def _split_starts(times: Tensor, val: int | None, test: int | None, least: int) 
     return held[-val - test], held[-test]
 
 
-def _split_labels(labels: files.Labels, when: Tensor | None, *sizes: int | None) -> Tensor:
+def _split_labels(labels: files.Labels, when: Tensor | None, sizes: Sizes) -> Tensor:
     if when is not None:
         return torch.bucketize(when, torch.tensor(_split_starts(when, *sizes, least=1)), right=True)
     place = torch.randperm(len(labels.node), generator=torch.Generator().manual_seed(0))
@@ -105,7 +106,7 @@ def from_files(
     source.classes, source.notes = known.classes, source.notes + known.notes
     when = None if known.snapshot is None else torch.tensor(known.snapshot)
     node, label = torch.tensor(known.node), torch.tensor(known.label)
-    split = _split_labels(known, when, *sizes)
+    split = _split_labels(known, when, sizes)
     return NodeData(graph, node, label, split, len(known.classes), when, source)
 
 
@@ -142,7 +143,7 @@ def _citation_data(
     labels: PathLike | None,
     how: files.EdgeOptions,
     source: Source,
-    sizes: tuple[int | None, int | None],
+    sizes: Sizes,
     history: int,
 ) -> NodeData:
     if labels is None:

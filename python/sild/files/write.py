@@ -1,12 +1,13 @@
 """Writes results."""
 
 import gzip
-import os
+import io
 import sys
 from pathlib import Path
 
 import polars as pl
 
+from ..atomic import write_bytes
 from .table import GUARDED, PathLike
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)$"
@@ -36,14 +37,10 @@ def write_table(frame: pl.DataFrame, path: PathLike | None = None) -> None:
         path.write_text(_for_spreadsheets(frame).write_csv(), encoding="utf-8")
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    suffix, partial = path.suffix.lower(), path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        if suffix in (".parquet", ".pq"):
-            frame.write_parquet(partial)
-        else:
-            separator = "\t" if ".tsv" in path.suffixes else ","
-            data = _for_spreadsheets(frame).write_csv(separator=separator).encode()
-            partial.write_bytes(gzip.compress(data) if suffix == ".gz" else data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    if (suffix := path.suffix.lower()) in (".parquet", ".pq"):
+        frame.write_parquet(buffer := io.BytesIO())
+        content = buffer.getvalue()
+    else:
+        separator = "\t" if ".tsv" in path.suffixes else ","
+        content = _for_spreadsheets(frame).write_csv(separator=separator).encode()
+    write_bytes(path, gzip.compress(content) if suffix == ".gz" else content)

@@ -51,7 +51,8 @@ class EvolvingLayer(nn.Module):
         self.cell = nn.GRUCell(width, width)
 
     def forward(self, x: Tensor, inputs: Inputs) -> Tensor:
-        weights, first = [self.start], inputs.shards.snapshots.start
+        weights: list[Tensor] = [self.start]
+        first = inputs.shards.snapshots.start
         for _ in range(first + inputs.graph.num_snapshots):
             weights.append(self.cell(weights[-1], weights[-1]))
         return sk.snapshot_spmm(x @ torch.stack(weights[first + 1 :]), inputs.graph)
