@@ -43,6 +43,9 @@ def test_collabs_quirks(tmp_path):
     (tmp_path / "Theory.txt").write_text("V\tT\tBo\t2012\ttext")
     with pytest.raises(ValueError, match=r"line 1 of .*Theory\.txt"):
         collab.read_papers(tmp_path)
+    (tmp_path / "Theory.txt").write_text("")
+    with pytest.raises(ValueError, match="holds no papers"):
+        collab.read_papers(tmp_path)
 
 
 def test_past_only_features_ignore_later_papers(tmp_path):

@@ -1,6 +1,7 @@
 """One SILD training step in the paper's configuration: sampling, loss, gradients and Adam."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ def setup(context: Context) -> Case:
         data = NodeData(dynamic, node, label, split, w.classes)
     else:
         data = LinkData(dynamic, steps + 1, steps + 2, "all")
-    settings = Settings(**PAPER | {"hidden": width, "window": w.window, "samples": w.samples})
+    settings = replace(Settings(**PAPER), hidden=width, window=w.window, samples=w.samples)
     # The floor: two layers and the filter each read and write [T, N, D], forward and backward,
     # and each layer reads the edges three times.
     traffic = 4 * (12 * steps * nodes * width + 6 * graph.edges)

@@ -41,7 +41,8 @@ class Predictor:
         self.task, self.settings = description["task"], Settings(**description["settings"])
         self.source = Source(**run.read_json(runs.SOURCE) | {"notes": []})
         tensors, kind = run.read_tensors(runs.GRAPH)
-        self.graph = DynamicGraph(**kind | tensors)
+        kind.update(tensors)
+        self.graph = DynamicGraph(**kind)
         self.ids = pl.Series(
             self.source.ids or map(str, range(self.graph.num_nodes)), dtype=pl.String
         )

@@ -31,6 +31,11 @@ _LOSSES = {
     for name in ("IRM", "VREx", "GroupDRO")
 }
 _BACKBONES = {f"backbone {name}": {"backbone": name} for name in ("sum", "gcn", "gat", "dida")}
+_CITATIONS: dict[str, dict[str, Any]] = _OURS | {
+    "SILD w/o Eq. 17": {"history": 0},
+    "SILD with STAMP first": {"stamp": True},
+    "SILD as in the paper": PAPER,
+}
 
 SILD_TABLES = (
     Table(
@@ -77,9 +82,7 @@ SILD_TABLES = (
     Table(
         "PubMed by year: test accuracy",
         ("pubmed",),
-        _OURS
-        | {"SILD w/o Eq. 17": {"history": 0}, "SILD with STAMP first": {"stamp": True}}
-        | {"SILD as in the paper": PAPER},
+        _CITATIONS,
         {},
     ),
     Table(

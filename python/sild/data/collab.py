@@ -54,6 +54,8 @@ def read_papers(folder: str | Path) -> list[Paper]:
         for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
             if line.strip():
                 papers.append(_parse(line, field, f"line {number} of {path}"))
+        if not papers or papers[-1].field != field:
+            raise ValueError(f"{path} holds no papers")
     return papers
 
 

@@ -30,7 +30,7 @@ def _profiles(path: Path) -> pl.DataFrame:
     try:
         return table.rename(dict(zip(table.columns, COLUMNS, strict=False))).select(
             pl.col("user", "public", "completion", "gender", "age").cast(pl.Int64),
-            pl.col("region").str.split(",").list.first().fill_null(""),
+            pl.col("region").str.split(",").list.first().str.strip_chars().fill_null(""),
             pl.col("registration").str.head(10).str.to_date("%Y-%m-%d").dt.year(),
             text.is_not_null(),
         )
