@@ -5,6 +5,8 @@ numbers and computes the same loss from the joined logits, so the run does not d
 """
 
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -30,12 +32,25 @@ def join(values: Tensor, counts: list[int]) -> Tensor:
     return torch.cat(parts)
 
 
+def total(values: Tensor) -> Tensor:
+    """Adds up `values` over the ranks, in place."""
+    if rank_and_world()[1] > 1:
+        dist.all_reduce(values)
+    return values
+
+
+def pick(own: Tensor, index: Tensor, held: Tensor) -> Tensor:
+    """A few rows of a sharded table, on every rank. `index` counts only where `held` is true."""
+    if len(own) == 0:
+        return total(own.new_zeros(len(index), own.shape[1]))
+    return total(own[index * held].masked_fill(~held[:, None], 0).contiguous())
+
+
 def sum_gradients(model: nn.Module) -> None:
     if rank_and_world()[1] > 1:
         grads = [each.grad for each in model.parameters() if each.grad is not None]
-        total = torch.cat([grad.flatten() for grad in grads])
-        dist.all_reduce(total)
-        for grad, part in zip(grads, total.split([grad.numel() for grad in grads]), strict=True):
+        sums = total(torch.cat([grad.flatten() for grad in grads]))
+        for grad, part in zip(grads, sums.split([grad.numel() for grad in grads]), strict=True):
             grad.copy_(part.view_as(grad))
 
 
@@ -65,16 +80,33 @@ class Shards:
 
     def by_node(self, h: Tensor) -> Tensor:
         """From `[own snapshots, N, D]` to `[T, own nodes, D]`."""
-        if self.world == 1:
-            return h
-        rows = torch.cat([part.flatten(0, 1) for part in h.split(self._widths, 1)])
-        rows = all_to_all(rows, self._mine_to_them, self._theirs_to_me)
-        return rows.view(sum(self._lengths), len(self.nodes), h.shape[2])
+        return h if self.world == 1 else _Exchange.apply(h, self._to_nodes, self._to_snapshots)
 
     def by_snapshot(self, h: Tensor) -> Tensor:
         """The reverse of `by_node`."""
-        if self.world == 1:
-            return h
+        return h if self.world == 1 else _Exchange.apply(h, self._to_snapshots, self._to_nodes)
+
+    def _to_nodes(self, h: Tensor) -> Tensor:
+        rows = h.new_empty(sum(self._mine_to_them), h.shape[2])
+        for to, part in zip(rows.split(self._mine_to_them), h.split(self._widths, 1), strict=True):
+            to.view_as(part).copy_(part)
+        rows = all_to_all(rows, self._mine_to_them, self._theirs_to_me)
+        return rows.view(sum(self._lengths), len(self.nodes), h.shape[2])
+
+    def _to_snapshots(self, h: Tensor) -> Tensor:
         rows = all_to_all(h.flatten(0, 1), self._theirs_to_me, self._mine_to_them)
         parts = zip(rows.split(self._mine_to_them), self._widths, strict=True)
         return torch.cat([part.view(len(self.snapshots), n, h.shape[2]) for part, n in parts], 1)
+
+
+class _Exchange(torch.autograd.Function):
+    """A gradient takes the way back. Left to autograd, each split and join would copy it."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, there: Callable, back: Callable) -> Tensor:
+        ctx.ways = back, there
+        return there(h)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        return _Exchange.apply(grad, *ctx.ways), None, None

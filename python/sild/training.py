@@ -13,7 +13,7 @@ from tqdm import tqdm
 from .data.graphs import LinkData, NodeData
 from .runs import Run
 from .settings import Settings
-from .shards import rank_and_world
+from .shards import rank_and_world, total
 from .step import Step
 from .tasks.links import LinkTask
 from .tasks.nodes import NodeTask
@@ -109,9 +109,7 @@ def _mean_mask(task: Task) -> dict[str, list[float]] | None:
     windows = task.last_windows()
     z_inv, z_var = (z.abs().sum(2) for z in mask.split(windows))
     present = z_inv + z_var > 0
-    sums = torch.stack([(z_inv / (z_inv + z_var)).nan_to_num().sum(1), present.sum(1)])
-    if rank_and_world()[1] > 1:
-        torch.distributed.all_reduce(sums)
+    sums = total(torch.stack([(z_inv / (z_inv + z_var)).nan_to_num().sum(1), present.sum(1)]))
     frequency = [k / len(windows) for k in range(len(z_inv))]
     return {"frequency": frequency, "invariant": (sums[0] / sums[1].clamp(min=1)).tolist()}
 

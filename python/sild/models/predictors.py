@@ -49,15 +49,12 @@ class LinkModel(nn.Module):
         )
         self.prior = PairPrior() if settings.pair_features else None
 
-    def embed(self, inputs: Inputs, variant: bool = False) -> Patterns:
-        """`[own snapshots * N, D]` each."""
+    def embed(self, inputs: Inputs) -> Patterns:
+        """The invariant rows by snapshot, `[own snapshots * N, D]`; the variant ones by node."""
         h_inv, h_var = self.encoder(inputs)  # Eq. 1
         if self.filter is not None:
             h_inv, h_var = self.filter(h_inv)  # Eq. 2 to 6
-        rows = inputs.shards.by_snapshot(h_inv).flatten(0, 1)
-        if h_var is None or not variant:
-            return rows, None
-        return rows, inputs.shards.by_snapshot(h_var.detach()).flatten(0, 1)
+        return inputs.shards.by_snapshot(h_inv).flatten(0, 1), h_var
 
     def score(self, rows: Tensor, pairs: Tensor, features: Tensor | None = None) -> Tensor:
         """`[P]` logits for pairs of rows."""

@@ -1,6 +1,8 @@
 """Link prediction: snapshot t's links and as many non-links, scored from the rows of t - 1."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +18,7 @@ from ..models.objective import Objective
 from ..models.predictors import LinkModel
 from ..sampling import NegativeSampler, candidates
 from ..settings import Settings
-from ..shards import join
+from ..shards import join, pick
 
 # Pair features cost too much to compute on every step, so with them each link draws its negative
 # from a pool that is computed once: this many for each link, or fewer to stay near the total.
@@ -50,19 +52,16 @@ class LinkTask:
 
         # In training, each link is followed by its negative.
         links, snapshot = self._links(graph, span, "train")
-        self.sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
+        sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
         self.train = self._batch(graph, span, snapshot.repeat_interleave(2), _alternating(links))
         self.objective = Objective(settings, self.train.snapshot, device)
-        self.links, self.pool = links.to(device), None
+        # Each call gives a step's own pairs of rows, and their features if the model takes them.
+        self.draw: Callable[[], tuple[Tensor, Tensor | None]]
         if settings.pair_features:
-            depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // links.shape[1]))
-            pool = torch.stack([links, *(self.sampler.draw() for _ in range(depth))], 2)
-            part = slice(self.train.own.start // 2, self.train.own.stop // 2)
-            when = snapshot[part].repeat_interleave(depth + 1) - 1
-            pool = pool[:, part].flatten(1)
-            features = self._history(graph, self.train).features(pool, when)
-            self.pool = pool.to(device), features.to(device), depth
-        self.sampler.to(device)
+            self.draw = partial(self._from_pool, *self._fill_pool(links, snapshot, sampler))
+        else:
+            self.draw = partial(self._afresh, links.to(device), sampler.to(device))
+        del sampler
         self.val = self._evaluation("graph", "val")
 
     def _links(self, graph: DynamicGraph, span: range, split: str) -> tuple[Tensor, Tensor]:
@@ -111,13 +110,20 @@ class LinkTask:
         )
         return batch, pairs[:, batch.own].to(self.device) + batch.offset, features.to(self.device)
 
-    def draw(self) -> tuple[Tensor, Tensor | None]:
-        """This step's own pairs of rows, and their features if the model takes them."""
+    def _afresh(self, links: Tensor, sampler: NegativeSampler) -> tuple[Tensor, None]:
+        pairs = torch.stack([links, sampler.draw()], 2).flatten(1)
+        return pairs[:, self.train.own] + self.train.offset, None
+
+    def _fill_pool(self, links: Tensor, snapshot: Tensor, sampler: NegativeSampler) -> tuple:
+        depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // links.shape[1]))
+        own = slice(self.train.own.start // 2, self.train.own.stop // 2)
+        pool = torch.stack([links, *(sampler.draw() for _ in range(depth))], 2)[:, own].flatten(1)
+        when = snapshot[own].repeat_interleave(depth + 1) - 1
+        features = self._history(self.data.graph, self.train).features(pool, when)
+        return pool.to(self.device), features.to(self.device), depth
+
+    def _from_pool(self, pairs: Tensor, features: Tensor, depth: int) -> tuple[Tensor, Tensor]:
         batch = self.train
-        if self.pool is None:
-            pairs = torch.stack([self.links, self.sampler.draw()], 2).flatten(1)
-            return pairs[:, batch.own] + batch.offset, None
-        pairs, features, depth = self.pool
         choice = torch.randint_like(batch.target, 1, depth + 1, dtype=torch.long)
         choice = choice.masked_fill(batch.target > 0, 0)[batch.own]
         place = torch.arange(len(choice), device=self.device) // 2 * (depth + 1) + choice
@@ -126,21 +132,27 @@ class LinkTask:
     def loss(self) -> Tensor:
         batch, settings = self.train, self.settings
         pairs, features = self.draw()
-        h_inv, h_var = self.model.embed(batch.inputs, variant=settings.invariance > 0)
+        h_inv, h_var = self.model.embed(batch.inputs)
         logits = join(self.model.score(h_inv, pairs, features), batch.counts)
         loss = self.objective(logits, batch.target)  # Eq. 7
-        if h_var is None:
+        if h_var is None or settings.invariance == 0:
             return loss
-        with torch.no_grad():
-            sample = torch.randint(len(logits), (settings.samples,), device=self.device)
-            variant = self._sampled(h_var, pairs, sample)
+        variant = self._variant_logits(h_var, pairs)
         spread = sk.invariance_loss(logits, variant, batch.target, validate=False)  # Eq. 8 and 9
         return loss + settings.invariance * spread  # Eq. 10
 
-    def _sampled(self, h_var: Tensor, pairs: Tensor, sample: Tensor) -> Tensor:
-        if len(self.train.counts) == 1:
-            return self.model.score(h_var, pairs[:, sample])
-        return join(self.model.score(h_var, pairs), self.train.counts)[sample]
+    @torch.no_grad()
+    def _variant_logits(self, h_var: Tensor, pairs: Tensor) -> Tensor:
+        """The scores of S of this step's pairs. Only their rows of `h_var` cross between ranks."""
+        batch, count, nodes = self.train, self.settings.samples, self.data.graph.num_nodes
+        shards, own = batch.inputs.shards, batch.own
+        sample = torch.randint(len(batch.target), (count,), device=self.device)
+        rows = pairs.t() + shards.snapshots.start * nodes
+        rows = pick(rows, sample - own.start, (sample >= own.start) & (sample < own.stop)).flatten()
+        column, width = rows % nodes - shards.nodes.start, len(shards.nodes)
+        held = (column >= 0) & (column < width)
+        ends = pick(h_var.flatten(0, 1), rows // nodes * width + column, held)
+        return self.model.score(ends, torch.arange(2 * count, device=self.device).view(-1, 2).t())
 
     def _logits(self, batch: _Batch, pairs: Tensor, features: Tensor) -> Tensor:
         rows, _ = self.model.embed(batch.inputs)
