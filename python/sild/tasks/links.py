@@ -39,6 +39,18 @@ class _Batch:
     offset: Tensor  # [own], from a node to its row
 
 
+def _afresh(batch: _Batch, links: Tensor, sampler: NegativeSampler) -> tuple[Tensor, None]:
+    pairs = torch.stack([links, sampler.draw()], 2).flatten(1)
+    return pairs[:, batch.own] + batch.offset, None
+
+
+def _from_pool(batch: _Batch, pairs: Tensor, features: Tensor, depth: int) -> tuple[Tensor, Tensor]:
+    choice = torch.randint_like(batch.target, 1, depth + 1, dtype=torch.long)
+    choice = choice.masked_fill(batch.target > 0, 0)[batch.own]
+    place = torch.arange(len(choice), device=choice.device) // 2 * (depth + 1) + choice
+    return pairs.index_select(1, place) + batch.offset, features.index_select(0, place)
+
+
 class LinkTask:
     metric = "auc"
 
@@ -58,9 +70,9 @@ class LinkTask:
         # Each call gives a step's own pairs of rows, and their features if the model takes them.
         self.draw: Callable[[], tuple[Tensor, Tensor | None]]
         if settings.pair_features:
-            self.draw = partial(self._from_pool, *self._fill_pool(links, snapshot, sampler))
+            self.draw = partial(_from_pool, self.train, *self._fill_pool(links, snapshot, sampler))
         else:
-            self.draw = partial(self._afresh, links.to(device), sampler.to(device))
+            self.draw = partial(_afresh, self.train, links.to(device), sampler.to(device))
         del sampler
         self.val = self._evaluation("graph", "val")
 
@@ -110,10 +122,6 @@ class LinkTask:
         )
         return batch, pairs[:, batch.own].to(self.device) + batch.offset, features.to(self.device)
 
-    def _afresh(self, links: Tensor, sampler: NegativeSampler) -> tuple[Tensor, None]:
-        pairs = torch.stack([links, sampler.draw()], 2).flatten(1)
-        return pairs[:, self.train.own] + self.train.offset, None
-
     def _fill_pool(self, links: Tensor, snapshot: Tensor, sampler: NegativeSampler) -> tuple:
         depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // links.shape[1]))
         own = slice(self.train.own.start // 2, self.train.own.stop // 2)
@@ -121,13 +129,6 @@ class LinkTask:
         when = snapshot[own].repeat_interleave(depth + 1) - 1
         features = self._history(self.data.graph, self.train).features(pool, when)
         return pool.to(self.device), features.to(self.device), depth
-
-    def _from_pool(self, pairs: Tensor, features: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-        batch = self.train
-        choice = torch.randint_like(batch.target, 1, depth + 1, dtype=torch.long)
-        choice = choice.masked_fill(batch.target > 0, 0)[batch.own]
-        place = torch.arange(len(choice), device=self.device) // 2 * (depth + 1) + choice
-        return pairs.index_select(1, place) + batch.offset, features.index_select(0, place)
 
     def loss(self) -> Tensor:
         batch, settings = self.train, self.settings
