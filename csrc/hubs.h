@@ -47,17 +47,4 @@ struct Hub {
   }
 };
 
-template <class T>
-struct MergeGather {
-  Gather args;
-
-  template <class Team>
-  SILD_INLINE void operator()(const Hub& hub, int64_t feature, const Team& team) const {
-    const auto* partial = static_cast<const Acc<T>*>(args.partial) + feature;
-    const double total = hub.sum(team, [&](int64_t piece) { return partial[piece * args.width]; });
-    if (team.rank == 0)
-      static_cast<T*>(args.out)[hub.row * args.width + feature] = T(Acc<T>(total));
-  }
-};
-
 }  // namespace sild

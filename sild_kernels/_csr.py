@@ -41,21 +41,20 @@ def _most_hubs_and_pieces(edges: int) -> tuple[int, int]:
 
 def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
     """Cuts the hubs into pieces. `padded` takes the worst case's sizes and does not synchronise."""
-    degree = ptr.diff()
-    is_hub = degree > PIECE
-    num_hubs, num_pieces = _most_hubs_and_pieces(col.shape[0])
-    if not padded:
-        num_hubs = int(is_hub.count_nonzero())
+    extra = ptr.diff().sub_(1).div_(PIECE, rounding_mode="trunc")  # pieces after the first
+    if padded:
+        num_hubs, num_pieces = _most_hubs_and_pieces(col.shape[0])
+    else:
+        num_hubs, num_pieces = int(extra.count_nonzero()), 0
     if num_hubs == 0:
-        return Csr(ptr, col, ptr.new_full((2, 1), -1), ptr.new_zeros(num_pieces if padded else 0))
-    row = torch.nonzero_static(is_hub, size=num_hubs + 1).squeeze(1).int()
-    lengths = ((degree[row] - 1) // PIECE + 1) * (row >= 0)
-    end = lengths.cumsum(0, dtype=torch.int32)
-    if not padded:
-        num_pieces = int(end[-1])
-    piece = torch.arange(num_pieces, dtype=torch.int32, device=ptr.device)
-    hub = torch.searchsorted(end[:-1], piece, right=True, out_int32=True)
-    return Csr(ptr, col, torch.stack([row, end - lengths]), hub)
+        return Csr(ptr, col, ptr.new_full((2, 1), -1), ptr.new_zeros(num_pieces))
+    hubs = ptr.new_zeros(2, num_hubs + 1)
+    row, first = hubs
+    row.copy_(torch.nonzero_static(extra, size=num_hubs + 1).view(-1))
+    lengths = extra[row[:-1]].add_(1)
+    end = torch.cumsum(lengths * (row[:-1] >= 0) if padded else lengths, 0, out=first[1:])
+    piece = torch.arange(num_pieces or int(end[-1]), dtype=torch.int32, device=ptr.device)
+    return Csr(ptr, col, hubs, torch.searchsorted(end, piece, right=True, out_int32=True))
 
 
 def row_starts(sorted_row: Tensor, num_rows: int) -> Tensor:

@@ -279,3 +279,20 @@ def test_a_prepared_graph_takes_nothing_beside_it():
         sk.stamp_aggregate(torch.ones(7), graph)
     with pytest.raises(ValueError, match="x is on cpu but the graph is on meta"):
         sk.stamp_aggregate(x, graph.to("meta"))
+
+
+def test_against_torch_scatter():
+    scatter_mean = pytest.importorskip("torch_scatter").scatter_mean
+    (source, target), time = random_edges(40, 40, 400), torch.randint(5, (40,))
+    x = torch.randn(40, 3, dtype=torch.float64)
+    buckets, bucket = (target * 5 + time[source]).unique(return_inverse=True)
+    means = scatter_mean(scatter_mean(x[source], bucket, 0), buckets // 5, 0, dim_size=40)
+    assert_close(sk.stamp_aggregate(x, torch.stack([source, target]), time), means, "out")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_output_larger_than_the_caches(device, dtype):
+    edges, x = random_edges(9, 600_000, 5000, hub=200), torch.randn(9, 32).to(dtype)
+    weights = 1 / edges[1].bincount()[edges[1]].double()
+    out = sk.stamp_aggregate(x.to(device), edges.to(device), None, num_targets=600_000)
+    assert_close(out, sk.reference.weighted_sum(x.double(), edges, weights, 600_000), "out")

@@ -10,6 +10,9 @@ namespace sild::SILD_LEVEL {
 namespace {
 
 constexpr int kWidestStrip = kRegisters / 2;  // vectors
+constexpr int kShortSum = 8;                  // edges
+// An output this large would only push the sources out of the last-level cache.
+constexpr int64_t kStreamedBytes = 32 << 20;
 constexpr int64_t kCachedBytes = 1 << 20;  // Sources this small stay in L2, and need no prefetch.
 
 // Sums `size` features from `offset` on. If they fill a vector, the last one is moved back to end
@@ -25,19 +28,30 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch&
   const bool aligned = is_aligned<T>(args.x, offset);
   const int64_t sources = args.csr.num_rows / args.block_rows * args.source_rows;
   const bool far = sources * args.width * int64_t(sizeof(T)) > kCachedBytes;
+  const bool streamed = args.csr.num_rows * args.width * int64_t(sizeof(T)) > kStreamedBytes &&
+                        size == args.width && is_aligned<T>({args.out, 0, args.width}, 0);
   auto place = [&](int i) SILD_LAMBDA { return i + 1 < kCount ? i * kLanes<A> : size - kLanes<A>; };
   stretch.each(args.csr, args.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
     const T* x = args.x.at<T>(block) + offset;
     const int32_t* ahead = columns_ahead(args.csr, span, distance);
     Vec<A> sums[kCount] = {};
-    for (int64_t e = span.begin; e < span.end; ++e) {
+    auto add = [&](Vec<A>* to, int64_t e) SILD_LAMBDA {
       if (far) Strip<A, kCount>::prefetch(x + ahead[e] * stride, last, aligned);
       const T* row = x + args.csr.col[e] * stride;
       const A scale = weight ? weight[e] : 1;
       unroll<kCount>([&](auto i) SILD_LAMBDA {
-        sums[i] += scale * (kNarrow ? load_few(row, last) : load(row + place(i)));
+        to[i] += scale * (kNarrow ? load_few(row, last) : load(row + place(i)));
       });
+    };
+    int64_t e = span.begin;
+    // One vector's running sum would wait on each addition, so a long row goes in short sums.
+    const bool is_long = kCount == 1 && span.end - span.begin >= kPiece / 2;
+    for (; is_long && e + kShortSum <= span.end; e += kShortSum) {
+      Vec<A> part[kCount] = {};
+      unroll<kShortSum>([&](auto i) SILD_LAMBDA { add(part, e + i); });
+      sums[0] += part[0];
     }
+    for (; e < span.end; ++e) add(sums, e);
     auto write = [&](auto* to) SILD_LAMBDA {
       unroll<kCount>([&](auto i) SILD_LAMBDA {
         kNarrow ? store_few(to, sums[i], last) : store(to + place(i), sums[i]);
@@ -45,10 +59,14 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch&
     };
     if (span.is_piece()) {
       write(static_cast<A*>(args.partial) + span.piece * args.width + offset);
+    } else if (streamed) {
+      T* to = static_cast<T*>(args.out) + span.row * args.width + offset;
+      unroll<kCount>([&](auto i) SILD_LAMBDA { stream(to + i * kLanes<A>, sums[i]); });
     } else {
       write(static_cast<T*>(args.out) + span.row * args.width + offset);
     }
   });
+  if (streamed) finish_streaming();
 }
 
 template <class T>
@@ -69,7 +87,18 @@ void gather(const Gather& args, int threads) {
     for_stretches(args.csr, args.block_rows, size, threads,
                   [&](const Stretch& stretch) { kernel(args, stretch, offset, size); });
   }
-  merge_hubs(args.csr, args.width, threads, MergeGather<T>{args});
+  merge_hubs(args.csr, vectors, threads, [&](const Hub& hub, int64_t vector, Alone) {
+    using A = Acc<T>;
+    const int64_t offset = vector * kVector;
+    const First<A> lanes(int(std::min(kVector, args.width - offset)));
+    Vec<A, double> total{};
+    for (int64_t piece = hub.first; piece < hub.last; ++piece) {
+      const A* part = static_cast<const A*>(args.partial) + piece * args.width + offset;
+      total += __builtin_convertvector(load(part, lanes), Vec<A, double>);
+    }
+    T* to = static_cast<T*>(args.out) + hub.row * args.width + offset;
+    store(to, __builtin_convertvector(total, Vec<A>), lanes);
+  });
 }
 
 template <class T>

@@ -216,8 +216,27 @@ SILD_INLINE void store(T* to, Vec<Acc<T>> value, const First<Acc<T>>& first) {
 #endif
 }
 
-// The same for values scattered in memory. A masked access brings in every cache line under the
-// whole vector, so these use the shortest one that holds the values.
+// A store past the caches, to an aligned address. `finish_streaming` orders it with what follows.
+template <class T>
+SILD_INLINE void stream(T* to, Vec<Acc<T>> value) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) > 2)
+    return _mm512_stream_si512(reinterpret_cast<__m512i*>(to), bit_cast<__m512i>(value));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) > 2)
+    return _mm256_stream_si256(reinterpret_cast<__m256i*>(to), bit_cast<__m256i>(value));
+#endif
+  store(to, value);
+}
+
+SILD_INLINE void finish_streaming() {
+#if defined(__AVX2__)
+  _mm_sfence();
+#endif
+}
+
+// `load` and `store` for values scattered in memory. A masked access brings in every cache line
+// under the whole vector, so these use the shortest one that holds the values.
 template <class T>
 SILD_INLINE Vec<Acc<T>> load_few(const T* from, const First<Acc<T>>& first) {
 #if defined(__AVX512F__)

@@ -37,6 +37,19 @@ static __global__ void __launch_bounds__(kThreads) gather_kernel(Gather args) {
   }
 }
 
+template <class T>
+struct MergeGather {
+  Gather args;
+
+  template <class Team>
+  SILD_INLINE void operator()(const Hub& hub, int64_t feature, const Team& team) const {
+    const auto* partial = static_cast<const Acc<T>*>(args.partial) + feature;
+    const double total = hub.sum(team, [&](int64_t piece) { return partial[piece * args.width]; });
+    if (team.rank == 0)
+      static_cast<T*>(args.out)[hub.row * args.width + feature] = T(Acc<T>(total));
+  }
+};
+
 // How many packs of a row one pass over the graph takes. Where sources are read many times and
 // do not fit in L2, a column panel that does fit is worth reading the edges again.
 static int64_t panel_packs(const Gather& args, int64_t packs, int64_t pack_bytes) {
