@@ -100,6 +100,8 @@ void run_vector(const Args& args, Dtype dtype, int threads) {
 void define_cpu(py::module_ cpu) {
   auto each = [&](const char* name, auto args) { define(cpu, name, run_vector<decltype(args)>); };
   for_sparse_kernels(each);
+  each("project", Project{});
+  each("project_backward", ProjectBackward{});
   each("spectral_filter", SpectralFilter{});
   each("spectral_filter_backward", SpectralFilterBackward{});
   each("spectral_mask", SpectralMask{});

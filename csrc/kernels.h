@@ -137,6 +137,27 @@ struct AttentionSources {
   SILD_FIELDS(problem, grad, stats, position, grad_x, grad_src)
 };
 
+// Two linear maps of the same float32 rows. `weight` is [first + second, width].
+struct Projection {
+  const float *x, *weight;
+  int64_t rows, width, first, second, parts;
+  SILD_FIELDS(x, weight, rows, width, first, second, parts)
+};
+
+struct Project {
+  Projection projection;
+  const float* bias;  // [first], or null
+  float *out_first, *out_second;
+  SILD_FIELDS(projection, bias, out_first, out_second)
+};
+
+struct ProjectBackward {
+  Projection projection;
+  const float *grad_first, *grad_second;
+  float *grad_x, *partial;  // The second is [parts, first + second, width].
+  SILD_FIELDS(projection, grad_first, grad_second, grad_x, partial)
+};
+
 struct Signal {
   const void* h;      // T [length, nodes, width]
   const void* basis;  // A [2, K, window or length]

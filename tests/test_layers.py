@@ -5,7 +5,8 @@ import torch
 from torch_geometric.nn import GATConv, GCNConv
 
 import sild_kernels as sk
-from support import assert_close, random_edges
+from sild_kernels.nn._project import project
+from support import assert_close, assert_matches, random_edges
 
 N = 15
 
@@ -50,3 +51,27 @@ def test_gat_drops_attention_only_in_training_and_keeps_its_bias():
     graph, x = sk.snapshot_graph([random_edges(N, N, 0)], N, self_loops=True), torch.randn(N, 5)
     assert torch.equal(layer(x, graph)[0], layer.bias.expand(N, 4))
     assert_close(layer.eval()(x, graph)[0], layer.lin(x) + layer.bias, "out")
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "first", "second"), [(1, 1, 1, 2), (5000, 33, 17, 6), (700, 16, 64, 40)]
+)
+def test_the_projection(device, rows, width, first, second):
+    shapes = {"x": (2, rows, width), "w": (first, width), "b": (first,), "extra": (second, width)}
+    assert_matches(
+        lambda *inputs: torch.cat(project(*inputs), 2),
+        lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
+        {name: torch.randn(shape) for name, shape in shapes.items()},
+        device,
+    )
+
+
+def test_gcn_has_a_second_derivative(device):
+    graph = sk.snapshot_graph([random_edges(N, N, 30)] * 2, N).to(device)
+    layer, x, grads = sk.nn.SnapshotGCNConv(5, 4).to(device), torch.randn(2, N, 5), []
+    for dtype in (torch.float32, torch.float64):
+        own = x.to(device, dtype).requires_grad_()
+        out = layer.to(dtype)(own, graph)
+        (slope,) = torch.autograd.grad(out.square().sum(), own, create_graph=True)
+        grads += torch.autograd.grad(slope.square().sum(), layer.lin.weight)
+    assert_close(*grads, "grad of lin.weight")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..attention import attend
 from ..graph import SnapshotGraph
 from ..snapshot import per_snapshot, snapshot_spmm
+from ._project import project
 
 
 class SnapshotGCNConv(nn.Module):
@@ -28,7 +29,7 @@ class SnapshotGCNConv(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None) -> Tensor:
-        out = snapshot_spmm(self.lin(x), graph, edge_weight)
+        out = snapshot_spmm(project(x, self.lin.weight, None)[0], graph, edge_weight)
         return out if self.bias is None else out.add_(self.bias)
 
 
@@ -69,10 +70,10 @@ class SnapshotGATConv(nn.Module):
         dropout = self.dropout if self.training else 0.0
         # Where every row's attention sums to 1, the bias can go in with the projection.
         early = self.concat and graph.self_loops and not dropout
-        h = nn.functional.linear(x, self.lin.weight, self.bias if early else None)
         by_head = self.lin.weight.unflatten(0, (self.heads, -1))
         vectors = (torch.cat([self.att_src, self.att_dst])[..., None] * by_head).sum(2)
-        score_src, score_dst = nn.functional.linear(x, vectors.flatten(0, 1)).chunk(2, -1)
+        h, scores = project(x, self.lin.weight, self.bias if early else None, vectors.flatten(0, 1))
+        score_src, score_dst = scores.chunk(2, -1)
         h = per_snapshot("x", h, graph, "F")
         out = attend(h, score_src, score_dst, graph, dropout, self.heads)
         if not self.concat:
