@@ -91,7 +91,7 @@ struct Gather {
   Strided x;
   int64_t source_rows, block_rows, width;  // rows of x and of out in one block
   void* out;                               // T [num_rows, width]
-  void* partial;                           // A [num_pieces, width]
+  void* partial;                           // A [num_pieces, width]; the CPU finds its own
   SILD_FIELDS(csr, weight, x, source_rows, block_rows, width, out, partial)
 };
 

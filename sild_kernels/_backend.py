@@ -104,7 +104,7 @@ def launch(name: str, like: Tensor, /, **arguments: Any) -> None:
 
 def dense(tensor: Tensor) -> Tensor:
     """`tensor` as a kernel reads it: contiguous, with no pending negation."""
-    return tensor.contiguous().resolve_neg()
+    return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
 
 
 def strided(tensor: Tensor, batched: bool = True) -> tuple[Tensor, int, int]:

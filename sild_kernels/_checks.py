@@ -24,13 +24,14 @@ def tensor(name: str, value: Any, dtypes: tuple[torch.dtype, ...] = FLOATS) -> N
 def shape(name: str, value: Tensor, *expected: int | str) -> None:
     """Checks the shape; an axis given by a letter may have any size."""
     sizes = value.shape
-    matches = len(sizes) == len(expected)
-    for size, wanted in zip(sizes, expected, strict=False):
-        if not isinstance(wanted, str) and size != wanted:
-            matches = False
-    if not matches:
-        axes = ", ".join(map(str, expected))
-        raise ValueError(f"{name} must have shape [{axes}], got {list(value.shape)}")
+    if len(sizes) == len(expected):
+        for axis, wanted in enumerate(expected):
+            if type(wanted) is not str and sizes[axis] != wanted:
+                break
+        else:
+            return
+    axes = ", ".join(map(str, expected))
+    raise ValueError(f"{name} must have shape [{axes}], got {list(sizes)}")
 
 
 def device(name: str, value: Tensor, other_name: str, other: torch.device) -> None:

@@ -26,38 +26,45 @@ def _pairs(x: Tensor, csr: list) -> Tensor:
 def _gather(
     x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
 ) -> Tensor:
-    out = _gather_fake(x, weight, weight_t, csr, csr_t)
-    if out.numel() == 0:
-        return out
     argument, shape = _csr.as_argument(csr), x.shape
-    if _backend.sparse_path(x.device) == "reference":
+    batched, width, path = len(shape) == 3, shape[-1], _backend.sparse_path(x.device)
+    rows = argument[4] // shape[0] if batched else argument[4]
+    if rows == shape[-2] and x.is_contiguous():
+        out = torch.empty_like(x)  # the quickest allocation there is
+    else:
+        out = x.new_empty(*shape[:-2], rows, width)
+    if rows == 0 or width == 0:
+        return out
+    if path == "reference":
         edges = _pairs(x, csr).flip(0)
         summed = reference.weighted_sum(x.flatten(0, -2), edges, weight, argument[4])
         return out.copy_(summed.view_as(out))
-    pieces, width = argument[7], shape[-1]
+    pieces = argument[7] if path == "cuda" else 0
     _backend.launch(
         "gather",
         x,
         csr=argument,
         weight=None if weight is None else dense(weight),
-        x=strided(x, len(shape) == 3),
+        x=strided(x, batched),
         source_rows=shape[-2],
-        block_rows=out.shape[-2],
+        block_rows=rows,
         width=width,
         out=out,
-        partial=x.new_empty((pieces, width), dtype=accumulator(x.dtype)) if pieces else None,
+        partial=x.new_empty(pieces, width, dtype=accumulator(x.dtype)) if pieces else None,
     )
     return out
 
 
 def _gather_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     x, weight, weight_t, ctx.csr, ctx.csr_t = inputs
-    learned = weight is not None and weight.requires_grad
-    ctx.save_for_backward(x if learned else None, weight, weight_t)
+    if ctx.needs_input_grad[1]:
+        ctx.save_for_backward(x, weight, weight_t)
+    else:  # Fixed weights are never the caller's own tensors, so nothing can change them.
+        ctx.fixed = None, weight, weight_t
 
 
 def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
-    x, weight, weight_t = ctx.saved_tensors
+    x, weight, weight_t = ctx.saved_tensors if ctx.needs_input_grad[1] else ctx.fixed
     grad_x = grad_weight = None
     if ctx.needs_input_grad[0]:
         grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr)

@@ -125,6 +125,12 @@ def stamp_weights(
     return torch.empty_like(weight).scatter_(0, order.long(), weight).to(edge_index.device, dtype)
 
 
+def _refuse_options(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name} cannot go beside a prepared graph: pass it to stamp_graph")
+
+
 def stamp_aggregate(
     x: Tensor,
     edge_index: Tensor | StampGraph,
@@ -153,11 +159,8 @@ def stamp_aggregate(
     nodes = x.shape[0]
     if isinstance(edge_index, StampGraph):
         graph = edge_index
-        for name, value in {"node_time": node_time, "variant": variant, **options}.items():
-            if value is not None:
-                raise ValueError(
-                    f"{name} cannot go beside a prepared graph: pass it to stamp_graph"
-                )
+        if options or node_time is not None or variant is not None:
+            _refuse_options(node_time=node_time, variant=variant, **options)
         _checks.device("x", x, "the graph", graph.device)
     else:
         _checks.index_pairs("edge_index", edge_index)

@@ -3,6 +3,7 @@
 // A thread owns a stretch of rows and keeps a strip of one row's sum in registers. Both kernels are
 // bound by fetching source rows from memory, so they prefetch those of the edges ahead.
 #include <limits>
+#include <memory>
 
 #include "cpu/spans.h"
 
@@ -45,7 +46,7 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch&
     };
     int64_t e = span.begin;
     // One vector's running sum would wait on each addition, so a long row goes in short sums.
-    const bool is_long = kCount == 1 && span.end - span.begin >= kPiece / 2;
+    const bool is_long = kCount == 1 && span.end - span.begin >= (far ? kPiece / 2 : 2 * kShortSum);
     for (; is_long && e + kShortSum <= span.end; e += kShortSum) {
       Vec<A> part[kCount] = {};
       unroll<kShortSum>([&](auto i) SILD_LAMBDA { add(part, e + i); });
@@ -70,7 +71,10 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch&
 }
 
 template <class T>
-void gather(const Gather& args, int threads) {
+void gather(Gather args, int threads) {
+  // A tensor for these would cost a small graph as much as its sums do.
+  const std::unique_ptr<Acc<T>[]> partial(new Acc<T>[args.csr.num_pieces * args.width]);
+  args.partial = partial.get();
   constexpr int64_t kVector = kLanes<Acc<T>>;
   prefer_huge_pages(args.out, args.csr.num_rows * args.width * sizeof(T));
   // Strips of equal width, so that no pass over the edges is left with a sliver.
