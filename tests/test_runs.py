@@ -133,6 +133,26 @@ def test_classes(tmp_path, capsys, times):
     assert predict(capsys, tmp_path / "run", *flags, "--features", reordered).equals(table)
 
 
+def test_newer_features_replace_only_the_rows_given(tmp_path):
+    x, edges, snapshot = community_events()
+    files = write_events(tmp_path / "e.csv", edges, snapshot), write_features(tmp_path / "x.csv", x)
+    sild.train(sild.from_files(*files), Settings(epochs=1), tmp_path / "run")
+    (tmp_path / "new.csv").write_text("src,dst,time\nnew,n0,7\n")
+    with pytest.raises(ValueError, match="'new' needs a row"):
+        Predictor(tmp_path / "run", tmp_path / "new.csv")
+    (tmp_path / "x2.csv").write_text("id,d,c,b,a\nnew,4,3,2,1\nn1,0,0,0,0\n")
+    predictor = Predictor(tmp_path / "run", tmp_path / "new.csv", tmp_path / "x2.csv")
+    rows = dict(zip(predictor.ids, predictor.graph.x.tolist(), strict=True))
+    assert (rows["new"], rows["n1"], rows["n2"]) == ([1, 2, 3, 4], [0] * 4, x[2].tolist())
+
+
+def test_another_programs_model_is_not_overwritten(tmp_path):
+    (tmp_path / runs.MODEL).write_text("theirs")
+    with pytest.raises(FileExistsError, match="belongs to no run"):
+        sild.train(link_data(), Settings(epochs=1), tmp_path)
+    assert (tmp_path / runs.MODEL).read_text() == "theirs"
+
+
 def test_a_finished_run_is_kept_unless_asked(tmp_path):
     first = sild.train(link_data(), Settings(epochs=2), tmp_path)
     (tmp_path / "mine.txt").write_text("kept")
@@ -163,7 +183,7 @@ def test_a_run_stopped_at_any_write_resumes_to_the_same_result(tmp_path, monkeyp
     monkeypatch.setattr(os, "replace", failing)
     with pytest.raises(KeyboardInterrupt):
         sild.train(link_data(), settings, tmp_path)
-    if writes > 2:
+    if writes > 0:
         with pytest.raises(FileExistsError, match="other settings or data"):
             sild.train(link_data(length=8), settings, tmp_path)
     assert sild.train(link_data(), settings, tmp_path) == sild.train(link_data(), settings)

@@ -83,13 +83,18 @@ class Predictor:
             self.ids, length = events.ids, events.num_snapshots
             source.notes += events.notes
             parts.append(user.event_tensors(events))
-        self.ids, x = user.read_features(features, self.ids, source)
-        if features is None and names and len(self.ids) > old.num_nodes:
-            raise ValueError(f"the new node {self.ids[old.num_nodes]!r} needs a row in --features")
-        x = user.padded(old.x, len(self.ids)) if features is None else self._aligned(x, names)
-        if features is not None:  # A node with no row in the new file keeps its old features.
-            kept = x[: old.num_nodes]
-            kept.copy_(torch.where(kept.any(1, keepdim=True), kept, old.x))
+        self.ids, x = user.read_features(features, self.ids, source, fill=torch.nan)
+        x = (
+            torch.full((len(x), old.x.shape[1]), torch.nan)
+            if features is None
+            else self._aligned(x, names)
+        )
+        known = x[: old.num_nodes]  # A node with no row in the new file keeps its old features.
+        known.copy_(torch.where(known.isnan(), old.x, known))
+        if len(lacking := x.isnan().any(1).nonzero()):
+            raise ValueError(
+                f"the new node {self.ids[int(lacking[0])]!r} needs a row in --features"
+            )
         self.graph = user.merged(dataclasses.replace(old, x=x), parts, length, self.ids)
 
     def _aligned(self, x: Tensor, names: list[str] | None) -> Tensor:

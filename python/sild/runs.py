@@ -59,7 +59,11 @@ class Run:
         """Why this run cannot start or resume in the folder."""
         if (self.folder / METRICS).exists():
             return "holds a finished run"
-        if (self.folder / SETTINGS).exists() and self.read_json(SETTINGS) != description:
+        if not (self.folder / SETTINGS).exists():
+            for name in (SOURCE, GRAPH, PROGRESS, MODEL, *PICTURES):
+                if (self.folder / name).exists():
+                    return f"holds a {name} that belongs to no run"
+        elif self.read_json(SETTINGS) != description:
             return "holds an unfinished run with other settings or data"
         return None
 
@@ -78,11 +82,11 @@ class Run:
                 (folder / name).unlink(missing_ok=True)
             for leftover in folder.glob(".*.sild-tmp"):
                 leftover.unlink()
+            write_json(folder / SETTINGS, description)
             graph = vars(data.graph)
             tensors = {k: v for k, v in graph.items() if isinstance(v, Tensor)}
             run._write_tensors(GRAPH, tensors, {k: graph[k] for k in ("directed", "one_way")})
             write_json(folder / SOURCE, vars(data.source))
-            write_json(folder / SETTINGS, description)
         _together()
         return run
 

@@ -21,12 +21,12 @@ _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
 
 
 def read_features(
-    path: PathLike | None, ids: pl.Series, source: Source
+    path: PathLike | None, ids: pl.Series, source: Source, fill: float = 0.0
 ) -> tuple[pl.Series, Tensor]:
     """All ids and their features. The names and notes go into `source`."""
     if path is None:
         return ids, torch.zeros(len(ids), 0)
-    ids, x, source.feature_names, notes = files.read_features(path, ids)
+    ids, x, source.feature_names, notes = files.read_features(path, ids, fill)
     source.notes += notes
     return ids, torch.from_numpy(np.array(x))
 

@@ -73,9 +73,9 @@ def _notes(table: Table) -> list[str]:
 
 
 def read_features(
-    path: PathLike, ids: pl.Series
+    path: PathLike, ids: pl.Series, fill: float = 0.0
 ) -> tuple[pl.Series, np.ndarray, list[str], list[str]]:
-    """Returns all ids, float32 `[N, F]`, the features' names and notes. Absent nodes get zeros."""
+    """All ids, float32 `[N, F]`, the features' names and notes. Absent nodes get `fill`."""
     table, ids, node, free = _join(path, ids)
     _reject_repeats(table, ids, node)
     columns = []
@@ -88,9 +88,9 @@ def read_features(
             ]
         else:
             columns.append(column)
-    features = np.zeros((len(ids), len(columns)), np.float32)
+    features = np.full((len(ids), len(columns)), fill, np.float32)
     features[node] = np.stack([to_float32(table, column).to_numpy() for column in columns], 1)
-    if absent := len(ids) - len(node):
+    if (absent := len(ids) - len(node)) and fill == 0:
         table.notes.append(f"nodes with no row, whose features are zeros: {absent:,}")
     return ids, features, [column.name for column in columns], _notes(table)
 
