@@ -9,11 +9,19 @@
 
 namespace sild::SILD_LEVEL {
 
+// In short sums, which overlap in the pipeline and round less than one long one.
 template <class A>
 SILD_INLINE Vec<A> dot(const Vec<A>* a, const Vec<A>* b, int64_t count) {
-  Vec<A> even{}, odd{};
-  for (int64_t i = 1; i < count; i += 2) even += a[i - 1] * b[i - 1], odd += a[i] * b[i];
-  return count % 2 ? even + odd + a[count - 1] * b[count - 1] : even + odd;
+  constexpr int kShortSum = 8;
+  Vec<A> total{};
+  int64_t i = 0;
+  for (; i + kShortSum <= count; i += kShortSum) {
+    Vec<A> part{};
+    unroll<kShortSum>([&](auto j) SILD_LAMBDA { part += a[i + j] * b[i + j]; });
+    total += part;
+  }
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
 }
 
 template <class A>
