@@ -60,6 +60,11 @@ def positive(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive number, got {value!r}")
 
 
+def variant(value: str) -> None:
+    if value not in ("stamp", "mag"):
+        raise ValueError(f"variant must be 'stamp' or 'mag', got {value!r}")
+
+
 def index_pairs(name: str, value: Any, length: str = "E") -> None:
     tensor(name, value, INDICES)
     shape(name, value, 2, length)

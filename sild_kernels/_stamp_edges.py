@@ -101,8 +101,7 @@ def read_edges(
     time_range: tuple[float, float] | None = None,
 ) -> StampEdges:
     _checks.index_pairs("edge_index", edge_index)
-    if variant not in ("stamp", "mag"):
-        raise ValueError(f"variant must be 'stamp' or 'mag', got {variant!r}")
+    _checks.variant(variant)
     if bin_width is not None:
         _checks.positive("bin_width", bin_width)
     if node_time is not None and edge_time is not None:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import _checks
 from ..graph import StampGraph
 from ..stamp import stamp_aggregate, stamp_graph
 
@@ -170,8 +171,7 @@ class StampConv(nn.Module):
 
 def check_variant(variant: str, time_range: tuple[float, float] | None) -> None:
     """What may see a batch cannot take the range of times from it."""
-    if variant not in ("stamp", "mag"):
-        raise ValueError(f"variant must be 'stamp' or 'mag', got {variant!r}")
+    _checks.variant(variant)
     if variant == "mag" and time_range is None:
         raise ValueError(
             "variant='mag' needs time_range=(t_min, t_max) of the whole graph: "

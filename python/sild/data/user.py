@@ -5,17 +5,16 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
 from .. import files
+from ..files.table import PathLike
 from .citations import citation_data, complete_trajectories
 from .graphs import DynamicGraph, LinkData, NodeData, Source
 from .timed import TimedGraph, symmetric
 
-PathLike = str | Path
 Sizes = tuple[int | None, int | None]  # snapshots to validate and to test on, if given
 _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
 
@@ -28,7 +27,7 @@ def read_features(
         return ids, torch.zeros(len(ids), 0)
     ids, x, source.feature_names, notes = files.read_features(path, ids, fill)
     source.notes += notes
-    return ids, torch.from_numpy(np.array(x))
+    return ids, torch.from_numpy(x)
 
 
 def padded(rows: Tensor, count: int) -> Tensor:
