@@ -1,7 +1,9 @@
 """Turns a kernel launch into an autograd op that `torch.compile` can trace."""
 
 import functools
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -11,6 +13,11 @@ _LIBRARY = torch.library.Library("sild_kernels", "DEF")
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+# `torch.compile` keeps backward graphs on disk under a key that sees only the forward graph.
+# Without this tag, an upgrade would run the previous release's backward passes.
+_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+torch.compiler.config.cache_key_tag += f"sild_kernels-{_CHECKSUM:08x}"
 
 
 def _save_nothing(ctx: Any, inputs: tuple, output: Any) -> None:
