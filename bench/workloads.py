@@ -78,8 +78,8 @@ REAL = (
     Workload("bitcoin-alpha", steps=63, samples=1000, file=Path("soc-sign-bitcoinalpha.csv.gz")),
 )
 
-# Elements touched by the largest step of a random case: under a second for the slowest peer.
-_WIDE_WORK = 6e6
+# Elements touched by the largest step of a random case: a few seconds for the slowest peer.
+_WIDE_WORK = {STAMP: 3e8, SNAPSHOTS: 6e7}
 
 
 def _draw(rng: random.Random, name: str, family: str) -> Workload:
@@ -107,7 +107,7 @@ def _draw(rng: random.Random, name: str, family: str) -> Workload:
         )
         dense = nodes * steps * w.width * max(w.window, steps / 64, w.width / 64)
         loss = w.samples * (nodes * w.classes or 2 * w.edges) if family == SNAPSHOTS else 0
-        if max(dense, loss, w.edges * max(w.width, 4)) <= _WIDE_WORK:
+        if max(dense, loss, w.edges * max(w.width, 12)) <= _WIDE_WORK[family]:
             return w
 
 

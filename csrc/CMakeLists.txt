@@ -16,7 +16,7 @@ else()
   message(WARNING "OpenMP was not found: the CPU kernels will use one thread")
 endif()
 
-pybind11_add_module(_sild_kernels NO_EXTRAS binding.cpp cpu/prepare.cpp)
+pybind11_add_module(_sild_kernels NO_EXTRAS binding.cpp cpu/prepare.cpp cpu/stamp_weights.cpp)
 
 # The vector kernels are compiled once for each level, in a namespace of that name. The narrowest
 # is linked first, because the linker keeps the first copy of a standard-library template.
@@ -29,7 +29,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 foreach(level IN LISTS levels)
   add_library(${level} OBJECT
-    cpu/gather.cpp cpu/attention.cpp cpu/project.cpp cpu/spectral.cpp cpu/invariance.cpp)
+    cpu/gather.cpp cpu/scatter.cpp cpu/edge_dot.cpp cpu/attention.cpp cpu/project.cpp
+    cpu/spectral.cpp cpu/invariance.cpp)
   target_compile_definitions(${level} PRIVATE SILD_LEVEL=${level})
   target_compile_options(${level} PRIVATE ${${level}_flags} -ffp-contract=fast -Wall)
   target_sources(_sild_kernels PRIVATE $<TARGET_OBJECTS:${level}>)

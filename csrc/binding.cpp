@@ -100,6 +100,7 @@ void run_vector(const Args& args, Dtype dtype, int threads) {
 void define_cpu(py::module_ cpu) {
   auto each = [&](const char* name, auto args) { define(cpu, name, run_vector<decltype(args)>); };
   for_sparse_kernels(each);
+  each("scatter", Scatter{});
   each("project", Project{});
   each("project_backward", ProjectBackward{});
   each("spectral_filter", SpectralFilter{});
@@ -109,6 +110,7 @@ void define_cpu(py::module_ cpu) {
   each("invariance_loss", InvarianceLoss{});
   each("invariance_loss_backward", InvarianceLossBackward{});
   define(cpu, "sort_edges", scalar::run<SortEdges>);
+  define(cpu, "plan_hubs", scalar::run<PlanHubs>);
   define(cpu, "stamp_weights", scalar::run<StampWeights>);
 
   py::list usable;

@@ -73,16 +73,27 @@ struct SortEdges {
               sorted_value)
 };
 
+// Fills `Csr`'s `hubs` and `pieces`, and pads them to these sizes.
+struct PlanHubs {
+  const int32_t* ptr;
+  int32_t *hubs, *pieces;
+  int32_t num_rows, num_hubs, num_pieces;
+  SILD_FIELDS(ptr, hubs, pieces, num_rows, num_hubs, num_pieces)
+};
+
 struct StampWeights {
   const int32_t* ptr;
   int64_t num_rows;
-  const void* time;           // int64 or double
+  const void* time;  // int64 or double [num_times]
+  int64_t num_times;
   const int32_t* time_index;  // [E], where each edge's time is
   bool float_time;
   const void *target_time, *time_range;  // null for STAMP, given for STAMP-mag
   int32_t* row;                          // [E]
   void* weight;                          // A [E]
-  SILD_FIELDS(ptr, num_rows, time, time_index, float_time, target_time, time_range, row, weight)
+  int64_t* distinct;                     // how many times differ; only STAMP counts them
+  SILD_FIELDS(ptr, num_rows, time, num_times, time_index, float_time, target_time, time_range, row,
+              weight, distinct)
 };
 
 struct Gather {
@@ -95,9 +106,19 @@ struct Gather {
   SILD_FIELDS(csr, weight, x, source_rows, block_rows, width, out, partial)
 };
 
+// The gather's sum for edges in any order. It skips those with an id out of range.
+struct Scatter {
+  Ids row, col;        // of one type
+  const void* weight;  // A [num_edges]
+  Strided x;
+  int64_t num_edges, source_rows, num_rows, width;
+  void* out;  // A [num_rows, width]
+  SILD_FIELDS(row, col, weight, x, num_edges, source_rows, num_rows, width, out)
+};
+
 struct EdgeDot {
   Strided a, b;
-  Ids a_ids, b_ids;
+  Ids a_ids, b_ids;  // of one type
   int64_t a_rows, b_rows, num_pairs, width;
   void* out;  // A [num_pairs]
   SILD_FIELDS(a, b, a_ids, b_ids, a_rows, b_rows, num_pairs, width, out)

@@ -107,6 +107,11 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
 
 
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(dtype)`, without the microsecond that it takes to do nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
 def strided(tensor: Tensor, batched: bool = True) -> tuple[Tensor, int, int]:
     """A `[T, N, ...]` or `[N, ...]` operand with its strides. Copies only if its rows have gaps."""
     if not tensor.is_contiguous() and not (tensor[0, 0] if batched else tensor[0]).is_contiguous():

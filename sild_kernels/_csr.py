@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from . import _backend
-from ._library import define
 
 PIECE: int = _backend.native.piece
 
@@ -35,26 +34,26 @@ def as_argument(csr: list[Tensor]) -> tuple:
     )
 
 
-def _most_hubs_and_pieces(edges: int) -> tuple[int, int]:
-    return edges // (PIECE + 1), edges // PIECE + edges // (PIECE + 1)
-
-
 def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
-    """Cuts the hubs into pieces. `padded` takes the worst case's sizes and does not synchronise."""
-    extra = ptr.diff().sub_(1).div_(PIECE, rounding_mode="trunc")  # pieces after the first
-    if padded:
-        num_hubs, num_pieces = _most_hubs_and_pieces(col.shape[0])
+    """Cuts the hubs into pieces. `padded` keeps the worst case's sizes and does not synchronise."""
+    num_hubs = col.shape[0] // (PIECE + 1)
+    num_pieces = col.shape[0] // PIECE + num_hubs
+    hubs = ptr.new_empty(2, num_hubs + 1)
+    if _backend.sparse_path(ptr.device) == "cpu":
+        pieces = ptr.new_empty(num_pieces)
+        sizes = {"num_rows": ptr.shape[0] - 1, "num_hubs": num_hubs, "num_pieces": num_pieces}
+        _backend.launch("plan_hubs", ptr, ptr=ptr, hubs=hubs, pieces=pieces, **sizes)
     else:
-        num_hubs, num_pieces = int(extra.count_nonzero()), 0
-    if num_hubs == 0:
-        return Csr(ptr, col, ptr.new_full((2, 1), -1), ptr.new_zeros(num_pieces))
-    hubs = ptr.new_zeros(2, num_hubs + 1)
-    row, first = hubs
-    row.copy_(torch.nonzero_static(extra, size=num_hubs + 1).view(-1))
-    lengths = extra[row[:-1]].add_(1)
-    end = torch.cumsum(lengths * (row[:-1] >= 0) if padded else lengths, 0, out=first[1:])
-    piece = torch.arange(num_pieces or int(end[-1]), dtype=torch.int32, device=ptr.device)
-    return Csr(ptr, col, hubs, torch.searchsorted(end, piece, right=True, out_int32=True))
+        extra = ptr.diff().sub_(1).div_(PIECE, rounding_mode="trunc")  # pieces after the first
+        row, first = hubs.zero_()
+        row.copy_(torch.nonzero_static(extra, size=num_hubs + 1).view(-1))
+        end = torch.cumsum(extra[row[:-1]].add_(1) * (row[:-1] >= 0), 0, out=first[1:])
+        piece = torch.arange(num_pieces, dtype=torch.int32, device=ptr.device)
+        pieces = torch.searchsorted(end, piece, right=True, out_int32=True)
+    if padded:
+        return Csr(ptr, col, hubs, pieces)
+    num_hubs, num_pieces = torch.stack([(hubs[0] >= 0).sum(), hubs[1, -1]]).tolist()
+    return Csr(ptr, col, hubs[:, : num_hubs + 1].contiguous(), pieces[:num_pieces].clone())
 
 
 def row_starts(sorted_row: Tensor, num_rows: int) -> Tensor:
@@ -90,7 +89,8 @@ def sort_edges(
         value = col.new_empty(0) if value is None else value[order]
         return row_starts(row, num_rows), col.int()[order], value
     size = 0 if value is None else value.element_size()
-    ptr, sorted_col = (row.new_empty(n, dtype=torch.int32) for n in (num_rows + 1, edges))
+    ptr = row.new_empty(num_rows + 1, dtype=torch.int32)
+    sorted_col = ptr.new_empty(edges)
     sorted_value = col.new_empty(0) if value is None else value.new_empty(edges)
     _backend.launch(
         "sort_edges",
@@ -112,24 +112,3 @@ def sort_edges(
 def ids_argument(ids: Tensor) -> tuple[Tensor, bool]:
     """The C++ `Ids` of an int32 or int64 vector."""
     return ids.contiguous(), ids.dtype == torch.int64
-
-
-def _index_edges(row: Tensor, col: Tensor, num_rows: int) -> tuple[Tensor, ...]:
-    ptr, col, order = sort_edges(row, col, edge_numbers(row), num_rows)
-    return *plan(ptr, col, padded=True), order
-
-
-def _index_edges_fake(row: Tensor, col: Tensor, num_rows: int) -> tuple[Tensor, ...]:
-    edges = row.shape[0]
-    hubs, pieces = _most_hubs_and_pieces(edges)
-    sizes = [num_rows + 1], [edges], [2, hubs + 1], [pieces], [edges]
-    return tuple(row.new_empty(size, dtype=torch.int32) for size in sizes)
-
-
-# A `Csr`'s tensors and each sorted edge's number, for edges that change on every step.
-index_edges = define(
-    "index_edges(Tensor row, Tensor col, SymInt num_rows)"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    _index_edges,
-    _index_edges_fake,
-)

@@ -1,4 +1,4 @@
-"""The weighted gather and the per-edge dot product. Each is the other's derivative."""
+"""The weighted sum over prepared or loose edges, and its derivative, the per-edge dot product."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from torch import Tensor
 from . import _backend, _checks, _csr, reference
 from ._backend import accumulator, dense, strided
 from ._library import define
+
+_WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than edges are sorted.
 
 
 def _gather_fake(
@@ -84,26 +86,100 @@ gather = define(
 )
 
 
+def _edge_sum_fake(
+    x: Tensor, weight: Tensor, row: Tensor, col: Tensor, num_rows: int, *rest: Any
+) -> Tensor:
+    return x.new_empty(num_rows, x.shape[1])
+
+
+def _edge_sum(
+    x: Tensor,
+    weight: Tensor,
+    row: Tensor,
+    col: Tensor,
+    num_rows: int,
+    ptr: Tensor | None,
+    checked: bool,
+) -> Tensor:
+    (sources, width), on_cpu = x.shape, _backend.sparse_path(x.device) == "cpu"
+    if 0 in (sources, num_rows, width):
+        return x.new_zeros(num_rows, width)
+    if ptr is None and on_cpu and width <= _WIDEST_SCATTER:
+        out = weight.new_empty(num_rows, width)
+        _backend.launch(
+            "scatter",
+            x,
+            row=_csr.ids_argument(row),
+            col=_csr.ids_argument(col),
+            weight=dense(weight),
+            x=strided(x, False),
+            num_edges=row.shape[0],
+            source_rows=sources,
+            num_rows=num_rows,
+            width=width,
+            out=out,
+        )
+        return _backend.cast(out, x.dtype)
+    if not checked:
+        row, col = row.clamp(0, num_rows - 1), col.clamp(0, sources - 1)
+    if ptr is None:
+        ptr, col, weight = _csr.sort_edges(row, col, weight, num_rows)
+    # Padding costs a GPU idle threads, and the CPU next to nothing.
+    return _gather(x, weight, None, list(_csr.plan(ptr, col, padded=on_cpu or not checked)), [])
+
+
+def _edge_sum_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    x, weight, row, col, _, _, ctx.checked = inputs
+    ctx.sources = x.shape[0]
+    ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight, row, col)
+
+
+def _edge_sum_backward(ctx: Any, grad: Tensor) -> tuple:
+    x, weight, row, col = ctx.saved_tensors
+    grad_x = grad_weight = None
+    if ctx.needs_input_grad[0]:
+        grad_x = edge_sum(grad, weight, col, row, ctx.sources, None, ctx.checked)
+    if x is not None:
+        grad_weight = dot(grad, x, torch.stack([row, col]), False)
+    return grad_x, grad_weight, None, None, None, None, None
+
+
+# out[row[e]] += weight[e] * x[col[e]], for edges that are used once. The ids share a dtype, and
+# the weights are in the accumulator's. Edges that are sorted by row, in int32, may bring their
+# `ptr`. Unless the ids are `checked`, the op stays in bounds for any, and does not synchronise.
+edge_sum = define(
+    "edge_sum(Tensor x, Tensor weight, Tensor row, Tensor col, SymInt num_rows, Tensor? ptr, "
+    "bool checked) -> Tensor",
+    _edge_sum,
+    _edge_sum_fake,
+    _edge_sum_save,
+    _edge_sum_backward,
+)
+
+
 def _dot_fake(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
     return a.new_empty(pairs.shape[1], dtype=accumulator(a.dtype))
 
 
 def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
     b = a if b is None else b
+    left, right = pairs.unbind()
     if validate:
-        _checks.ids("pairs[0]", pairs[0], a.shape[0])
-        _checks.ids("pairs[1]", pairs[1], b.shape[0])
+        _checks.ids("pairs[0]", left, a.shape[0])
+        _checks.ids("pairs[1]", right, b.shape[0])
     out = _dot_fake(a, b, pairs, validate)
     if _backend.sparse_path(a.device) == "reference":
         return reference.edge_dot(a.to(out.dtype), b.to(out.dtype), pairs)
+    if a.shape[1] == 0:  # One column of zeros has the same sums, and is a kernel's narrowest.
+        a, b = a.new_zeros(a.shape[0], 1), b.new_zeros(b.shape[0], 1)
     if out.numel():
         _backend.launch(
             "edge_dot",
             a,
             a=strided(a, False),
             b=strided(b, False),
-            a_ids=_csr.ids_argument(pairs[0]),
-            b_ids=_csr.ids_argument(pairs[1]),
+            a_ids=_csr.ids_argument(left),
+            b_ids=_csr.ids_argument(right),
             a_rows=a.shape[0],
             b_rows=b.shape[0],
             num_pairs=pairs.shape[1],
@@ -115,27 +191,19 @@ def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
 
 def _dot_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
+    ctx.validated = inputs[3]
 
 
 def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
     a, b, pairs = ctx.saved_tensors
     a_rows, b_rows = a.shape[0], (a if b is None else b).shape[0]
-    if a_rows == 0 or b_rows == 0:
-        return torch.zeros_like(a), None if b is None else torch.zeros_like(b), None, None
-    # Ids that were not validated must still stay in bounds.
-    left, right = pairs[0].clamp(0, a_rows - 1), pairs[1].clamp(0, b_rows - 1)
-    if b is None:
-        # One table on both sides: a symmetric graph, so one sort and one gather.
+    (left, right), rest = pairs.unbind(), (None, ctx.validated)
+    if b is None:  # One table on both sides: a symmetric graph, so one sum.
         row, col = torch.cat([left, right]), torch.cat([right, left])
-        *csr, order = _csr.index_edges(row, col, a_rows)
-        weight = grad.repeat(2).index_select(0, order)
-        return gather(a, weight, weight, csr, csr), None, None, None
-    *by_a, order_a = _csr.index_edges(left, right, a_rows)
-    *by_b, order_b = _csr.index_edges(right, left, b_rows)
-    weight_a, weight_b = grad.index_select(0, order_a), grad.index_select(0, order_b)
+        return edge_sum(a, grad.repeat(2), row, col, a_rows, *rest), None, None, None
     need_a, need_b = ctx.needs_input_grad[:2]
-    grad_a = gather(b, weight_a, weight_b, by_a, by_b) if need_a else None
-    grad_b = gather(a, weight_b, weight_a, by_b, by_a) if need_b else None
+    grad_a = edge_sum(b, grad, left, right, a_rows, *rest) if need_a else None
+    grad_b = edge_sum(a, grad, right, left, b_rows, *rest) if need_b else None
     return grad_a, grad_b, None, None
 
 

@@ -1,7 +1,6 @@
 """Reads STAMP's arguments into checked edges and comparable times."""
 
 import numbers
-import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +9,6 @@ from torch import Tensor
 from . import _checks
 
 _TIME_DTYPES = (*_checks.FLOATS, *_checks.INDICES, torch.int16, torch.int8, torch.uint8)
-_DISTINCT_SHARE = 0.9  # Past this share of distinct times, nearly every bucket holds one edge.
-_FEWEST_TO_WARN = 32  # A toy graph's times are often all distinct.
-_SAMPLE = 512  # Times looked at before paying for a count of all of them.
 
 
 class StampEdges(NamedTuple):
@@ -49,23 +45,6 @@ def _widen(time: Tensor, bin_width: float | None) -> Tensor:
     return time + 0.0 if time.is_floating_point() else time  # -0.0 is the same time as 0.0
 
 
-def _warn_if_distinct(name: str, time: Tensor) -> None:
-    def distinct(values: Tensor, share: float) -> bool:
-        return values.unique().shape[0] > share * values.shape[0]
-
-    sample = time[:: time.shape[0] // _SAMPLE + 1]
-    if (
-        time.shape[0] >= _FEWEST_TO_WARN
-        and distinct(sample, 0.8)
-        and distinct(time, _DISTINCT_SHARE)
-    ):
-        warnings.warn(
-            f"nearly all values of {name} are distinct, so STAMP is only a mean: "
-            "pass bin_width= to group them",
-            stacklevel=1,
-        )
-
-
 def _read_range(time_range: Any, times: dict[str, Tensor]) -> Tensor:
     """The two ends as a tensor, checked to hold every time."""
     present = {name: torch.stack(time.aminmax()) for name, time in times.items() if time.numel()}
@@ -100,7 +79,6 @@ def read_edges(
     bin_width: float | None = None,
     time_range: tuple[float, float] | None = None,
 ) -> StampEdges:
-    _checks.index_pairs("edge_index", edge_index)
     _checks.variant(variant)
     if bin_width is not None:
         _checks.positive("bin_width", bin_width)
@@ -127,7 +105,7 @@ def read_edges(
         times["target_time"] = _read_time("target_time", target_time, num_targets, edge_index)
         num_targets = target_time.shape[0]
 
-    source, target = edge_index
+    source, target = edge_index.unbind()
     open_sources = num_sources is None
     limit = _checks.MAX_INDEX if num_sources is None else num_sources
     if num_targets is None:
@@ -143,7 +121,6 @@ def read_edges(
         return StampEdges(*sets, source.new_zeros(num_sources, dtype=torch.int64), False)
     time, per_edge = _widen(times[name], bin_width), name == "edge_time"
     if variant == "stamp":
-        _warn_if_distinct(name, time)
         return StampEdges(*sets, time, per_edge)
 
     if target_time is None and (per_edge or not same_nodes):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _backend, _checks, _csr, reference
-from ._backend import accumulator, strided
+from ._backend import accumulator, cast, strided
 from ._library import define
 from .graph import SnapshotGraph
 from .snapshot import per_snapshot
@@ -115,7 +115,7 @@ def attend(
     scores = []
     for name, score in (("score_src", score_src), ("score_dst", score_dst)):
         _checks.companion(name, score, "x", x)
-        scores.append(per_snapshot(name, score.to(accumulator(x.dtype)), graph, heads))
+        scores.append(per_snapshot(name, cast(score, accumulator(x.dtype)), graph, heads))
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must be from 0 to 1, got {dropout!r}")
     if _backend.sparse_path(x.device) == "reference":

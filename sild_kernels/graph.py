@@ -21,9 +21,8 @@ class Weights(NamedTuple):
 
     @classmethod
     def of(cls, weight: Tensor) -> "Weights":
-        """From float64 weights; float32 ones serve only inputs that are not float64."""
-        exact = weight.dtype == torch.float64
-        return cls(weight.float(), (weight if exact else weight[:0].double()).view(torch.int64))
+        """From float64 weights."""
+        return cls(weight.float(), weight.view(torch.int64))
 
     def for_input(self, x: Tensor) -> Tensor:
         return self.double.view(torch.float64) if x.dtype == torch.float64 else self.single

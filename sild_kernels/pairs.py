@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
+from ._backend import cast
 from ._gather import dot
 
 
@@ -33,4 +34,4 @@ def edge_dot(a: Tensor, b: Tensor, pairs: Tensor, *, validate: bool = True) -> T
             f"rows and {pairs.shape[1]} pairs"
         )
     dtype = torch.promote_types(a.dtype, b.dtype)
-    return dot(a.to(dtype), None if a is b else b.to(dtype), pairs, validate).to(dtype)
+    return cast(dot(cast(a, dtype), None if a is b else cast(b, dtype), pairs, validate), dtype)

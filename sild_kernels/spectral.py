@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import _backend, _checks, _cpu_tiles, reference
-from ._backend import accumulator
+from ._backend import accumulator, cast
 from ._spectral_ops import apply_filter, apply_mask, kernels
 
 
@@ -24,7 +24,7 @@ def _parameters(h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: 
     _checks.shape("w2", w2, 1, w1.shape[0])
     _checks.shape("b2", b2, 1)
     _checks.positive("tau", tau)
-    return [value.to(accumulator(h.dtype)) for value in (w1, b1, w2, b2)]
+    return [cast(value, accumulator(h.dtype)) for value in (w1, b1, w2, b2)]
 
 
 def _fused(h: Tensor, hidden: int, window: int) -> bool:
@@ -113,5 +113,5 @@ def spectral_mask(h: Tensor, mask: Tensor) -> Tensor:
             f"{list(mask.shape)}; one value per frequency is mask.view(-1, 1, 1)"
         )
     if _fused(h, 0, 0):
-        return apply_mask(h, mask.to(accumulator(h.dtype)))
+        return apply_mask(h, cast(mask, accumulator(h.dtype)))
     return reference.spectral_mask(h, mask)

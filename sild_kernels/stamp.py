@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _checks, _csr
 from ._backend import accumulator
+from ._gather import edge_sum
 from ._library import untraced
 from ._stamp_edges import StampEdges, read_edges
 from ._stamp_weights import weigh
@@ -24,36 +25,16 @@ def _read(edge_index: Tensor, node_time: Tensor | None, variant: str, **options:
 
 
 @untraced
-def _prepare(
-    edge_index: Tensor,
-    node_time: Tensor | None,
-    variant: str,
-    dtype: torch.dtype,
-    transpose: bool,
-    **options: Any,
-) -> StampGraph:
-    edges = _read(edge_index, node_time, variant, **options)
-    ptr, row, col, weight, _ = weigh(edges, dtype)
-    csr = csr_t = _csr.plan(ptr, col)
-    weights_t = None
-    if transpose:
-        ptr_t, col_t, weight_t = _csr.sort_edges(col, row, weight, edges.num_sources)
-        csr_t, weights_t = _csr.plan(ptr_t, col_t), Weights.of(weight_t)
-    graph = StampGraph(
-        csr,
-        csr_t,
-        Weights.of(weight),
-        weights_t,
-        num_edges=col.shape[0],
-        num_sources=edges.num_sources,
-        num_targets=edges.num_targets,
-        variant=variant,
-        _open_sources=edges.open_sources,
-        _same_nodes=edges.same_nodes,
-    )
-    return graph if graph.device == edge_index.device else graph.to(edge_index.device)
+def _weigh_once(
+    x: Tensor, edge_index: Tensor, node_time: Tensor | None, variant: str, **options: Any
+) -> tuple[StampEdges, list[Tensor]]:
+    """The edges, and their `ptr`, rows, columns and weights on the device of `x`."""
+    edges = _read(edge_index, node_time, variant, **{"num_sources": x.shape[0], **options})
+    _checks.device("x", x, "edge_index", edge_index.device)
+    return edges, [each.to(x.device) for each in weigh(edges, accumulator(x.dtype))[:4]]
 
 
+@untraced
 def stamp_graph(
     edge_index: Tensor,
     node_time: Tensor | None = None,
@@ -87,12 +68,10 @@ def stamp_graph(
     >>> stamp_aggregate(torch.tensor([2.0, 4.0, 9.0]), graph)
     tensor([0., 0., 3.])
     """
-    return _prepare(
+    edges = _read(
         edge_index,
         node_time,
         variant,
-        torch.float64,
-        transpose=True,
         num_sources=num_sources,
         num_targets=num_targets,
         target_time=target_time,
@@ -100,6 +79,20 @@ def stamp_graph(
         bin_width=bin_width,
         time_range=time_range,
     )
+    ptr, row, col, weight, *_ = weigh(edges, torch.float64)
+    ptr_t, col_t, weight_t = _csr.sort_edges(col, row, weight, edges.num_sources)
+    return StampGraph(
+        _csr.plan(ptr, col),
+        _csr.plan(ptr_t, col_t),
+        Weights.of(weight),
+        Weights.of(weight_t),
+        num_edges=col.shape[0],
+        num_sources=edges.num_sources,
+        num_targets=edges.num_targets,
+        variant=variant,
+        _open_sources=edges.open_sources,
+        _same_nodes=edges.same_nodes,
+    ).to(edge_index.device)
 
 
 @untraced
@@ -121,7 +114,7 @@ def stamp_weights(
     if dtype not in _checks.FLOATS:
         raise TypeError(f"dtype must be a floating-point dtype, got {dtype}")
     edges = _read(edge_index, node_time, variant, **options)
-    *_, weight, order = weigh(edges, accumulator(dtype), need_order=True)
+    weight, order = weigh(edges, accumulator(dtype), need_order=True)[3:5]
     return torch.empty_like(weight).scatter_(0, order.long(), weight).to(edge_index.device, dtype)
 
 
@@ -129,6 +122,12 @@ def _refuse_options(**options: Any) -> None:
     for name, value in options.items():
         if value is not None:
             raise ValueError(f"{name} cannot go beside a prepared graph: pass it to stamp_graph")
+
+
+def _extra_rows(nodes: int, sources: int, open_sources: bool) -> int:
+    if nodes < sources or (nodes > sources and not open_sources):
+        raise ValueError(f"x has {nodes} rows but the graph has {sources} source nodes")
+    return nodes - sources
 
 
 def stamp_aggregate(
@@ -156,29 +155,22 @@ def stamp_aggregate(
     _checks.tensor("x", x)
     if x.dim() == 0:
         raise ValueError("x must have shape [N, ...], got []")
-    nodes = x.shape[0]
+    # Each reshape would be a step of its own in the backward pass.
+    nodes, flat = x.shape[0], x.dim() == 2
+    rows = x if flat else x.reshape(nodes, math.prod(x.shape[1:]))
     if isinstance(edge_index, StampGraph):
         graph = edge_index
         if options or node_time is not None or variant is not None:
             _refuse_options(node_time=node_time, variant=variant, **options)
         _checks.device("x", x, "the graph", graph.device)
+        extra = _extra_rows(nodes, graph.num_sources, graph._open_sources)
+        out, same_nodes = graph._gather(rows[:-extra] if extra else rows), graph._same_nodes
     else:
-        _checks.index_pairs("edge_index", edge_index)
-        _checks.device("x", x, "edge_index", edge_index.device)
-        graph = _prepare(
-            edge_index,
-            node_time,
-            "stamp" if variant is None else variant,
-            accumulator(x.dtype),
-            transpose=x.requires_grad and torch.is_grad_enabled(),
-            **{"num_sources": nodes, **options},
-        )
-    extra = nodes - graph.num_sources
-    if extra < 0 or (extra and not graph._open_sources):
-        raise ValueError(f"x has {nodes} rows but the graph has {graph.num_sources} source nodes")
-    rows = x[: graph.num_sources] if extra else x
-    flat = x.dim() == 2  # Each reshape would be a step of its own in the backward pass.
-    out = graph._gather(rows if flat else rows.reshape(rows.shape[0], math.prod(x.shape[1:])))
-    if extra and graph._same_nodes:
+        variant = "stamp" if variant is None else variant
+        edges, (ptr, row, col, weight) = _weigh_once(x, edge_index, node_time, variant, **options)
+        extra = _extra_rows(nodes, edges.num_sources, edges.open_sources)
+        out = edge_sum(rows, weight, row, col, edges.num_targets, ptr, True)
+        same_nodes = edges.same_nodes
+    if extra and same_nodes:
         out = torch.nn.functional.pad(out, (0, 0, 0, extra))
     return out if flat else out.view(out.shape[0], *x.shape[1:])

@@ -56,6 +56,32 @@ def test_each_dtype(sparse_device, dtype, channels):
     check(operands(3, channels), sparse_device, dtype)
 
 
+def sparse_snapshots():
+    """Self loops and a few more edges, so that most nodes have one edge each way."""
+    loops = torch.arange(N).expand(2, -1)
+    return [torch.cat([loops, random_edges(N, N, count)], 1) for count in (0, 4, 9)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("heads", "channels"), [(1, 16), (4, 4), (20, 1), (2, 70)])
+def test_targets_with_one_edge(sparse_device, dtype, heads, channels):
+    edge_list = sparse_snapshots()
+    graph = sk.snapshot_graph(edge_list, N).to(sparse_device)
+    attend = lambda *a: sk.snapshot_attention(*a, graph)  # noqa: E731
+    assert_matches(attend, expected(edge_list), operands(heads, channels), sparse_device, dtype)
+
+
+def test_one_edge_whose_score_is_not_finite(sparse_device):
+    graph = sk.snapshot_graph([torch.arange(3).expand(2, -1)], 3).to(sparse_device)
+    x = torch.full((3, 1, 1), 2.0, device=sparse_device, requires_grad=True)
+    score = torch.tensor([[1e30], [-torch.inf], [torch.nan]], device=sparse_device)
+    out = sk.snapshot_attention(x, score.requires_grad_(), torch.zeros_like(score), graph)
+    out.sum().backward()
+    results = torch.stack([each.flatten().cpu() for each in (out, x.grad, score.grad)])
+    assert results[:, :2].tolist() == [[2, 0], [1, 0], [0, 0]]
+    assert results[:, 2].isnan().all()
+
+
 def test_operands_shared_by_all_snapshots(sparse_device):
     check({name: value[0] for name, value in operands(2, 4).items()}, sparse_device)
 
@@ -107,6 +133,21 @@ def test_dropout_draws_one_mask_for_both_passes(sparse_device, channels):
         dropped, expected(edge_list, kept.double() / 0.75), operands(4, channels), sparse_device
     )
     assert not sk.snapshot_attention(one_hot, zeros, zeros, graph, dropout=1.0).any()
+
+
+def test_dropout_of_a_targets_only_edge(sparse_device):
+    edge_list = [edges.unique(dim=1) for edges in sparse_snapshots()]
+    graph = sk.snapshot_graph(edge_list, N).to(sparse_device)
+
+    def dropped(*inputs):
+        torch.manual_seed(1)
+        return sk.snapshot_attention(*inputs, graph, dropout=0.5)
+
+    one_hot = torch.eye(N, device=sparse_device)[:, None].expand(N, 2, N)
+    zeros = torch.zeros(N, 2, device=sparse_device)
+    weights = dropped(one_hot, zeros, zeros).transpose(2, 3).cpu()
+    assert weights[0].diagonal().unique().tolist() == [0, 2]
+    assert_matches(dropped, expected(edge_list, (weights > 0) * 2), operands(2, 3), sparse_device)
 
 
 def test_hubs_give_the_same_bits(sparse_device):

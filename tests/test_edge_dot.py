@@ -45,17 +45,18 @@ def test_second_derivatives(sparse_device):
     assert torch.autograd.gradgradcheck(both, (a, b), fast_mode=True)
 
 
+@pytest.mark.parametrize("width", [2, 20])
 @pytest.mark.parametrize("bad", [-100, 3, 2**32])
-def test_ids_out_of_range(sparse_device, bad):
-    a = torch.ones(3, 2, device=sparse_device, requires_grad=True)
+def test_ids_out_of_range(sparse_device, bad, width):
+    a = torch.ones(3, width, device=sparse_device, requires_grad=True)
     pairs = torch.tensor([[0, 1], [1, bad]], device=sparse_device)
     with pytest.raises(ValueError, match=rf"pairs\[1\] holds the node id {bad}"):
         sk.edge_dot(a, a, pairs)
     out = sk.edge_dot(a, a, pairs, validate=False)
-    assert out[0] == 2
+    assert out[0] == width
     assert out[1].isnan()
     out[0].backward()
-    assert a.grad.tolist() == [[1, 1], [1, 1], [0, 0]]
+    assert a.grad.tolist() == [[1] * width, [1] * width, [0] * width]
 
 
 def test_bad_shapes_are_named():

@@ -12,7 +12,16 @@ from support import ROOT
 
 @pytest.mark.parametrize("level", sk.build_info()["cpu"]["levels"][:-1])
 def test_a_narrower_level(level):
-    names = "stamp", "snapshot", "attention", "edge_dot", "spectral", "invariance", "layers"
+    names = (
+        "gather",
+        "stamp",
+        "snapshot",
+        "attention",
+        "edge_dot",
+        "spectral",
+        "invariance",
+        "layers",
+    )
     command = [sys.executable, "-m", "pytest", "-xq", "-k", "cpu", f"--simd={level}"]
     command += [f"tests/test_{name}.py" for name in names]
     env = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_XDIST")}

@@ -102,6 +102,14 @@ def test_many_rows_are_sorted_in_buckets(device):
     )
 
 
+@pytest.mark.parametrize("distinct", [1, 600, 5000, 20_000])
+def test_any_number_of_distinct_times(device, distinct):
+    edges = random_edges(40_000, 300, 20_000, hub=9000)
+    time = torch.randint(distinct, (40_000,)) * 2**33 - 2**40
+    weights = sk.stamp_weights(edges.to(device), time.to(device), dtype=torch.float64)
+    assert_close(weights, by_definition(edges[1], time[edges[0]], "stamp"), "weights")
+
+
 def test_times_are_compared_exactly(sparse_device):
     edges = torch.tensor([[0, 1, 2], [3, 3, 3]], device=sparse_device)
     for times in (
@@ -233,6 +241,15 @@ def test_second_derivatives(sparse_device):
     graph = sk.stamp_graph(edges, torch.randint(2, (5,), device=sparse_device))
     x = torch.randn(5, 2, dtype=torch.float64, device=sparse_device, requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: sk.stamp_aggregate(x, graph), x, fast_mode=True)
+
+
+@pytest.mark.parametrize("width", [2, 17])
+def test_second_derivatives_from_an_edge_list(sparse_device, width):
+    edges, years = random_edges(6, 6, 15).to(sparse_device), YEARS.to(sparse_device)
+    x = torch.randn(6, width).to(sparse_device, torch.float64).requires_grad_()
+    assert torch.autograd.gradgradcheck(
+        lambda x: sk.stamp_aggregate(x, edges, years), x, fast_mode=True
+    )
 
 
 def test_a_changed_edge_index_changes_the_answer():

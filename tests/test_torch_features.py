@@ -3,7 +3,11 @@
 import doctest
 import importlib
 import io
+import os
 import pickle
+import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -37,6 +41,7 @@ def cases(device, length=5):
             [(length, N, 2, 10), (length, N, 2), (N, 2)],
         ),
         "edge_dot": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, D), (N, D)]),
+        "narrow pairs": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, 3), (N, 3)]),
         "one table": (lambda a: sk.edge_dot(a, a, pairs, validate=False), [(N, D)]),
         "filter": (lambda *a: torch.stack(sk.spectral_filter(*a, tau=2.0)), [h, *mlp]),
         "window": (lambda *a: sk.spectral_filter(*a, window=3)[0], [h, *mlp]),
@@ -105,6 +110,18 @@ def test_layers_compile_with_dynamic_shapes(device):
         graph = sk.snapshot_graph(edges, nodes, norm="gcn", self_loops=True)
         x = [torch.randn(nodes, 4, device=device, requires_grad=True)]
         assert_all_close(*(results(lambda x: f(x, graph), x) for f in (compiled, model)))  # noqa: B023
+
+
+def test_another_release_does_not_share_compiled_graphs(tmp_path):
+    copy = shutil.copytree(ROOT / "sild_kernels", tmp_path / "sild_kernels")
+    script = "import sild_kernels, torch; print(torch.compiler.config.cache_key_tag)"
+    env, tags = os.environ | {"TORCH_COMPILE_CACHE_KEY_TAG": "own"}, []
+    for edit in ("", "", "# changed"):
+        with (copy / "_gather.py").open("a") as file:
+            file.write(edit)
+        tags.append(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env))
+    assert tags[0] == tags[1] != tags[2]
+    assert tags[0].startswith(b"own")
 
 
 def test_the_one_call_form_works_inside_a_compiled_model():

@@ -105,7 +105,7 @@ struct Pass {
   const AttentionProblem p;
   const Heads heads;
   const Dropout dropout{p};
-  const int64_t distance = edges_ahead(heads.width * sizeof(T));
+  const int64_t distance = edges_ahead(heads.width * sizeof(T), p.csr.num_rows);
   const bool aligned = is_aligned<T>(p.x, heads.first* p.channels);
 
   template <class Body>
@@ -156,8 +156,35 @@ struct Pass {
     return leaky<A>(top + own);
   }
 
+  // A target's only edge weighs 1 whatever its scores are, so they get no gradient from it. With
+  // self loops, most rows of a sparse snapshot are such.
+  static SILD_INLINE bool is_lone(const Span& span) {
+    return span.end - span.begin == 1 && !span.is_piece();
+  }
+
+  // That weight, or what the softmax gives for a score that is not finite: 0 or NaN.
+  SILD_INLINE V lone_weight(const Span& span, int64_t block, V own) const {
+    __builtin_prefetch(p.score_src.at<A>(block, columns_ahead(p.csr, span, distance)[span.begin]));
+    const V score = heads.get(p.score_src.at<A>(block, p.csr.col[span.begin]));
+    return max(V{}, (score + own) - (max(score, splat(kLowest<A>)) + own) + 1);
+  }
+
+  // Writes the span's row of `out`: the row of `from` that its only edge names, times `weight`.
+  SILD_INLINE void copy_lone(const Span& span, int64_t block, const Strided& from, V weight,
+                             void* out) const {
+    const int64_t ahead = columns_ahead(p.csr, span, distance)[span.begin];
+    strips([&](auto row, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+      row.prefetch(from.at<T>(block, ahead) + feature, layout.last, aligned);
+      add(row, weight, row.read(from.at<T>(block, p.csr.col[span.begin]) + feature, layout));
+      row.write(static_cast<T*>(out) + span.row * p.heads * p.channels + feature, layout);
+    });
+  }
+
   SILD_INLINE void operator()(const Attention& args, const Span& span, int64_t block) const {
     const V own = heads.get(p.score_dst.at<A>(block, span.row - block * p.block_rows));
+    if (is_lone(span)) {
+      return copy_lone(span, block, p.x, drop(span.begin, lone_weight(span, block, own)), args.out);
+    }
     const V top = find_top(span, block, own);
     strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
       V total{};
@@ -180,7 +207,15 @@ struct Pass {
 
   SILD_INLINE void operator()(const AttentionTargets& args, const Span& span, int64_t block) const {
     const int64_t v = span.row - block * p.block_rows;
-    const V own = heads.get(p.score_dst.at<A>(block, v)), top = find_top(span, block, own);
+    const V own = heads.get(p.score_dst.at<A>(block, v));
+    if (is_lone(span)) {  // A negative inverse sum marks it for the pass over sources.
+      const V weight = lone_weight(span, block, own);
+      A* stats = static_cast<A*>(args.stats) + span.row * p.heads * kStats;
+      for (Stat unused : {kScore, kTop, kGradDotOut}) heads.put(stats + unused * p.heads, V{});
+      heads.put(stats + kInverseSum * p.heads, -weight);
+      return heads.put(static_cast<A*>(args.grad_dst) + span.row * p.heads, weight - weight);
+    }
+    const V top = find_top(span, block, own);
     TargetSums<A, V> sums{};
     V dots_up[Heads::kSums] = {}, dots_down[Heads::kSums] = {};
     strips([&](auto up, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
@@ -206,6 +241,17 @@ struct Pass {
     const int64_t u = span.row - block * p.block_rows, stats_size = kStats * p.heads;
     const A* stats = static_cast<const A*>(args.stats) + block * p.block_rows * stats_size;
     const int32_t* ahead = columns_ahead(p.csr, span, distance);
+    auto edge_key = [&](int64_t e)
+                        SILD_LAMBDA { return !kPlain && dropout.active ? args.position[e] : 0; };
+    if (is_lone(span)) {
+      __builtin_prefetch(stats + ahead[span.begin] * stats_size + heads.first);
+      const V weight =
+          -heads.get(stats + p.csr.col[span.begin] * stats_size + kInverseSum * p.heads);
+      if (weight[0] > 0) {
+        copy_lone(span, block, args.grad, drop(edge_key(span.begin), weight), args.grad_x);
+        return heads.put(source_result<A>(args, span), weight - weight);
+      }
+    }
     const V own = heads.get(p.score_src.at<A>(block, u));
     V pulls[Heads::kSums] = {}, push{};
     strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
@@ -221,11 +267,12 @@ struct Pass {
         auto stat = [&](Stat which)
                         SILD_LAMBDA { return heads.get(stats + v * stats_size + which * p.heads); };
         const V z = own + stat(kScore);
-        const V weight = exp<A>(leaky<A>(z) - stat(kTop)) * stat(kInverseSum);
-        const V kept = drop(!kPlain && dropout.active ? args.position[e] : 0, weight);
+        const V scale = stat(kInverseSum);
+        const V weight = scale <= 0 ? -scale : exp<A>(leaky<A>(z) - stat(kTop)) * scale;
+        const V kept = drop(edge_key(e), weight);
         const auto grad = sum.read(grads + v * args.grad.row_stride, layout);
         add(sum, kept, grad);
-        add(pull, sloped<A>(z, kept), grad);
+        add(pull, scale <= 0 ? V{} : sloped<A>(z, kept), grad);
         push += sloped<A>(z, weight) * stat(kGradDotOut);
       }
       sum.prefetch(p.x.at<T>(block, u + distance) + feature, layout.last, true);

@@ -1,7 +1,6 @@
-// Preparing a graph: a stable sort of its edges by row, and STAMP's weights.
+// Preparing a graph: a stable sort of its edges by row, and the list of its hubs.
 //
-// Both are linear in the edges and bound by scattered memory accesses.
-#include <cmath>
+// The sort is linear in the edges and bound by scattered memory accesses.
 #include <cstring>
 #include <utility>
 
@@ -79,86 +78,6 @@ void sort_edges(const SortEdges args, int threads) {
   });
 }
 
-template <class Time>
-struct EdgeTimes {
-  static constexpr int kAhead = 32;  // edges between a prefetch and its use
-  const Time* time;
-  const int32_t* index;
-  int64_t last;
-
-  explicit EdgeTimes(const StampWeights& args)
-      : time(static_cast<const Time*>(args.time)),
-        index(args.time_index),
-        last(args.ptr[args.num_rows] - 1) {}
-
-  SILD_INLINE Time operator[](int64_t edge) const {
-    __builtin_prefetch(time + index[std::min(edge + kAhead, last)]);
-    return time[index[edge]];
-  }
-};
-
-// Counts each row's times in a hash table of its own size, whatever the number of distinct times.
-template <class A>
-void stamp_rows(const StampWeights args, int64_t first, int64_t last) {
-  const EdgeTimes<uint64_t> times(args);  // Equal times have equal bits.
-  A* weight = static_cast<A*>(args.weight);
-  std::vector<uint64_t> keys;
-  std::vector<uint32_t> counts;
-  for (int64_t row = first; row < last; ++row) {
-    const int64_t begin = args.ptr[row], end = args.ptr[row + 1];
-    if (begin == end) continue;
-    // A table that is mostly empty keeps the probing branch predictable.
-    const int bits = std::clamp(65 - __builtin_clzll(end - begin), 8, 32);
-    const uint64_t size = uint64_t(1) << bits;
-    if (counts.size() < size) keys.resize(size), counts.resize(size);
-    uint32_t* slots = reinterpret_cast<uint32_t*>(args.row);
-    int64_t buckets = 0;
-    for (int64_t e = begin; e < end; ++e) {
-      const uint64_t time = times[e];
-      uint64_t slot = (time ^ time >> 32) * 0x9e3779b97f4a7c15 >> (64 - bits);
-      while ((counts[slot] != 0) & (keys[slot] != time)) slot = (slot + 1) & (size - 1);
-      keys[slot] = time;
-      buckets += counts[slot]++ == 0;
-      slots[e] = uint32_t(slot);
-    }
-    for (int64_t e = begin; e < end; ++e) weight[e] = 1 / A(buckets * counts[slots[e]]);
-    for (int64_t e = begin; e < end; ++e) counts[std::exchange(slots[e], uint32_t(row))] = 0;
-  }
-}
-
-template <class A, class Time>
-void mag_rows(const StampWeights args, int64_t first, int64_t last) {
-  const EdgeTimes<Time> times(args);
-  const Time* range = static_cast<const Time*>(args.time_range);
-  A* weight = static_cast<A*>(args.weight);
-  for (int64_t row = first; row < last; ++row) {
-    const int64_t begin = args.ptr[row], end = args.ptr[row + 1];
-    const Time own = static_cast<const Time*>(args.target_time)[row];
-    const Time reach = std::min(range[1] - own, own - range[0]);
-    int64_t total = 0;
-    for (int64_t e = begin; e < end; ++e) {
-      const Time gap = std::abs(times[e] - own);
-      const int share = 2 - ((gap > 0) & (gap <= reach));
-      weight[e] = share, total += share;
-    }
-    const A scale = 1 / A(total);
-    for (int64_t e = begin; e < end; ++e) weight[e] *= scale, args.row[e] = int32_t(row);
-  }
-}
-
-template <class A>
-void stamp_weights(const StampWeights& args, int threads) {
-  if (args.num_rows == 0) return;
-  const int64_t edges = args.ptr[args.num_rows];
-  prefer_huge_pages(args.row, edges * 4);
-  prefer_huge_pages(args.weight, edges * sizeof(A));
-  const auto rows = args.target_time == nullptr ? stamp_rows<A>
-                    : args.float_time           ? mag_rows<A, double>
-                                                : mag_rows<A, int64_t>;
-  parallel_ranges(args.num_rows, 4 * (edges / args.num_rows + 1), threads,
-                  [&](int64_t first, int64_t last) { rows(args, first, last); });
-}
-
 }  // namespace
 
 template <>
@@ -168,8 +87,18 @@ void run(const SortEdges& args, Dtype, int threads) {
 }
 
 template <>
-void run(const StampWeights& args, Dtype dtype, int threads) {
-  (dtype == Dtype::kFloat64 ? stamp_weights<double> : stamp_weights<float>)(args, threads);
+void run(const PlanHubs& shared, Dtype, int) {
+  const PlanHubs args = shared;
+  int32_t *row = args.hubs, *first = args.hubs + args.num_hubs + 1, hub = 0, piece = 0;
+  for (int32_t i = 0; args.num_hubs > 0 && i < args.num_rows; ++i) {
+    const int32_t edges = args.ptr[i + 1] - args.ptr[i];
+    if (edges <= kPiece) continue;
+    row[hub] = i, first[hub] = piece;
+    piece = int32_t(std::fill_n(args.pieces + piece, ceil_div(edges, kPiece), hub++) - args.pieces);
+  }
+  std::fill(row + hub, first, -1);
+  std::fill(first + hub, first + args.num_hubs + 1, piece);
+  std::fill(args.pieces + piece, args.pieces + args.num_pieces, args.num_hubs);
 }
 
 }  // namespace sild::scalar

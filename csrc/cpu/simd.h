@@ -125,9 +125,14 @@ struct BFloat {
     return bit_cast<Vec<float>>(wide << 16);
   }
 
+  // The result is in the upper half of each lane.
+  static SILD_INLINE Bits round(Vec<float> value) {
+    const Bits all = bit_cast<Bits>(value);
+    return value == value ? all + 0x7fff + (all >> 16 & 1) : Bits{} + 0x7fc00000;
+  }
+
   static SILD_INLINE HalfBits narrow(Vec<float> value) {
-    const Bits all = bit_cast<Bits>(value), rounded = (all + 0x7fff + (all >> 16 & 1)) >> 16;
-    return __builtin_convertvector(value == value ? rounded : Bits{} + 0x7fc0, HalfBits);
+    return __builtin_convertvector(round(value) >> 16, HalfBits);
   }
 };
 
@@ -156,10 +161,41 @@ struct First {
 #endif
 };
 
-template <class T>
+// A vector whose first kBytes come from memory, in one plain load. The rest are zero.
+template <class V, int kBytes>
+SILD_INLINE V load_bytes(const void* from) {
+  if constexpr (kBytes <= 8) {
+    using Word = std::conditional_t<kBytes == 2, uint16_t,
+                                    std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
+    Word word;
+    std::memcpy(&word, from, kBytes);
+    if constexpr (sizeof(V) <= 16) {
+      return bit_cast<V>(typename VectorOf<Word, sizeof(V) / kBytes>::type{word});
+    }
+  }
+#if defined(__AVX2__)
+  if constexpr (kBytes <= 16 && sizeof(V) == 32) {
+    return bit_cast<V>(_mm256_zextsi128_si256(load_bytes<__m128i, kBytes>(from)));
+  }
+#endif
+#if defined(__AVX512F__)
+  if constexpr (kBytes <= 16 && sizeof(V) == 64) {
+    return bit_cast<V>(_mm512_zextsi128_si512(load_bytes<__m128i, kBytes>(from)));
+  }
+  if constexpr (kBytes == 32 && sizeof(V) == 64) {
+    return bit_cast<V>(_mm512_maskz_broadcast_i64x4(0xf, load_bytes<__m256i, 32>(from)));
+  }
+#endif
+  V value{};
+  std::memcpy(&value, from, kBytes);
+  return value;
+}
+
+// These two move the first kCount lanes, a power of two, or by default all of them.
+template <int kCount = 0, class T>
 SILD_INLINE Vec<Acc<T>> load(const T* from) {
-  std::conditional_t<sizeof(T) == 2, HalfBits, Vec<Acc<T>>> raw;
-  std::memcpy(&raw, from, sizeof raw);
+  using Raw = std::conditional_t<sizeof(T) == 2, HalfBits, Vec<Acc<T>>>;
+  const Raw raw = load_bytes<Raw, kCount ? kCount * sizeof(T) : sizeof(Raw)>(from);
   if constexpr (sizeof(T) == 2) {
     return T::widen(raw);
   } else {
@@ -167,13 +203,14 @@ SILD_INLINE Vec<Acc<T>> load(const T* from) {
   }
 }
 
-template <class T>
+template <int kCount = 0, class T>
 SILD_INLINE void store(T* to, Vec<Acc<T>> value) {
+  constexpr size_t kBytes = (kCount ? kCount : kLanes<Acc<T>>)*sizeof(T);
   if constexpr (sizeof(T) == 2) {
     const HalfBits raw = T::narrow(value);
-    std::memcpy(static_cast<void*>(to), &raw, sizeof raw);
+    std::memcpy(static_cast<void*>(to), &raw, kBytes);
   } else {
-    std::memcpy(to, &value, sizeof value);
+    std::memcpy(to, &value, kBytes);
   }
 }
 
@@ -217,16 +254,15 @@ SILD_INLINE void store(T* to, Vec<Acc<T>> value, const First<Acc<T>>& first) {
 }
 
 // A store past the caches, to an aligned address. `finish_streaming` orders it with what follows.
-template <class T>
-SILD_INLINE void stream(T* to, Vec<Acc<T>> value) {
+template <class A>
+SILD_INLINE void stream(A* to, Vec<A> value) {
 #if defined(__AVX512F__)
-  if constexpr (sizeof(T) > 2)
-    return _mm512_stream_si512(reinterpret_cast<__m512i*>(to), bit_cast<__m512i>(value));
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), bit_cast<__m512i>(value));
 #elif defined(__AVX2__)
-  if constexpr (sizeof(T) > 2)
-    return _mm256_stream_si256(reinterpret_cast<__m256i*>(to), bit_cast<__m256i>(value));
-#endif
+  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), bit_cast<__m256i>(value));
+#else
   store(to, value);
+#endif
 }
 
 SILD_INLINE void finish_streaming() {
@@ -272,17 +308,27 @@ SILD_INLINE V permute(V value, I index) {
 #endif
 }
 
-// The sum of all lanes, in every lane.
+// The sum of each 2 * kStep lanes, by default all of them, in every one of those.
 template <class A, int kStep = kLanes<A> / 2>
 SILD_INLINE Vec<A> sum_lanes(Vec<A> value) {
-  value += permute(value, lane_numbers<A>() ^ kStep);
-  if constexpr (kStep > 1) return sum_lanes<A, kStep / 2>(value);
-  return value;
+  if constexpr (kStep == 0) {
+    return value;
+  } else {
+    return sum_lanes<A, kStep / 2>(value + permute(value, lane_numbers<A>() ^ kStep));
+  }
 }
 
 template <class V>
 SILD_INLINE V max(V a, V b) {
   return a > b ? a : b;
+}
+
+// Prefetches a row of up to kMost values. One not `aligned` to lines may reach into one more.
+template <int kMost, class T>
+SILD_INLINE void prefetch_row(const T* from, int64_t count, bool aligned) {
+  unroll<(kMost * sizeof(T) + 63) / 64>(
+      [&](auto line) SILD_LAMBDA { __builtin_prefetch(from + line * (64 / sizeof(T))); });
+  if (!aligned) __builtin_prefetch(from + count - 1);
 }
 
 // Where a strip's vectors lie: `step` values apart, with the lanes of `each` or of the `last`.
@@ -316,12 +362,9 @@ struct Strip {
     });
   }
 
-  // Prefetches the lines of a strip. One that is not `aligned` to them may reach into one more.
   template <class T>
   static SILD_INLINE void prefetch(const T* from, const First<A>& last, bool aligned) {
-    unroll<(kCount * kLanes<A> * sizeof(T) + 63) / 64>(
-        [&](auto line) SILD_LAMBDA { __builtin_prefetch(from + line * (64 / sizeof(T))); });
-    if (!aligned) __builtin_prefetch(from + (kCount - 1) * kLanes<A> + last.count - 1);
+    prefetch_row<kCount * kLanes<A>>(from, (kCount - 1) * kLanes<A> + last.count, aligned);
   }
 };
 

@@ -8,13 +8,14 @@
 namespace sild::SILD_LEVEL {
 
 // How many edges ahead to prefetch. It takes about this many cache lines on their way to cover the
-// latency of memory, however many rows they are.
-inline int64_t edges_ahead(int64_t row_bytes) {
-  constexpr int64_t kLinesInFlight = 192;
-  return std::max<int64_t>(kLinesInFlight / ceil_div(std::max<int64_t>(row_bytes, 1), 64), 4);
+// latency of memory, however many rows they are. From the caches, more would only crowd L1.
+inline int64_t edges_ahead(int64_t row_bytes, int64_t rows) {
+  constexpr int64_t kCachedBytes = 8 << 20;
+  const int64_t lines = rows * row_bytes > kCachedBytes ? 192 : 64;
+  return std::max<int64_t>(lines / ceil_div(std::max<int64_t>(row_bytes, 1), 64), 4);
 }
 
-// A stretch of rows inside one block, or of pieces. It costs about `kGrain`.
+// A stretch of rows inside one block, or of pieces.
 struct Stretch {
   int32_t first, last, block;
   bool pieces;
@@ -37,11 +38,14 @@ struct Stretch {
 template <class Body>
 void for_stretches(const Csr& csr, int64_t block_rows, int64_t cost, int threads, Body body) {
   cost = std::max<int64_t>(cost, 16);
-  const int64_t row_step = ceil_div(kGrain, cost * (csr.num_edges / csr.num_rows + 1));
-  const int64_t piece_step = ceil_div(kGrain, cost * kPiece);
+  const int64_t work = (int64_t(csr.num_edges) + csr.num_rows) * cost;
+  if (work < 6 * kGrain) threads = 1;
+  // As long as they can be while the threads still finish together and a stretch stays in L2.
+  const int64_t grain = std::clamp(work / (threads > 1 ? 16 * threads : 1), kGrain, 4 * kGrain);
+  const int64_t row_step = ceil_div(grain, cost * (csr.num_edges / csr.num_rows + 1));
+  const int64_t piece_step = ceil_div(grain, cost * kPiece);
   const int64_t per_block = ceil_div(block_rows, row_step);
   const int64_t row_tasks = per_block * (csr.num_rows / block_rows);
-  if ((int64_t(csr.num_edges) + csr.num_rows) * cost < 6 * kGrain) threads = 1;
   parallel_for(row_tasks + ceil_div(csr.num_pieces, piece_step), threads, [&](int64_t task) {
     const bool pieces = task >= row_tasks;
     const int64_t block = task / per_block;

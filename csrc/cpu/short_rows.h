@@ -1,0 +1,50 @@
+// Visits the rows of a sparse graph grouped by length.
+//
+// A short row of few features costs less than the mispredicted branch that ends it. So the rows of
+// a tile go in groups: one for each short length, and one for each remainder of the longer ones.
+#pragma once
+
+#include "cpu/spans.h"
+
+namespace sild::SILD_LEVEL {
+
+constexpr int kShortRow = 4, kGroups = 2 * kShortRow;
+constexpr int kTileRows = 255;  // The groups' counts are bytes of one register.
+// A tile ends at about this many edges, so that a prefetch this far ahead is past it.
+constexpr int kTileEdges = 640;
+
+// Past this mean length, grouping gains less than its scattered reads of the edges lose.
+inline bool has_short_rows(const Csr& csr) { return csr.num_edges < 6 * int64_t(csr.num_rows); }
+
+// Calls `body(span, turn)` for a stretch of rows, with a short span's length as a constant. The
+// `turn` is where its edges would begin if they were stored in the order of the calls.
+template <class Body>
+SILD_INLINE void each_by_length(const Csr& csr, const Stretch& stretch, Body body) {
+  for (int32_t first = stretch.first, rows; first < stretch.last; first += rows) {
+    const int32_t* ptr = csr.ptr + first;
+    rows = std::min(stretch.last - first, kTileRows);
+    while (rows > kTileRows / 4 && ptr[rows] - ptr[0] > kTileEdges) rows -= rows / 4;
+    uint8_t groups[kGroups][kTileRows + 1];
+    uint64_t counts = 0;
+    for (int i = 0; i < rows; ++i) {
+      const uint32_t length = ptr[i + 1] - ptr[i];
+      const uint32_t group = std::min(length, length % kShortRow + kShortRow);
+      groups[group][uint8_t(counts >> 8 * group)] = uint8_t(i);
+      counts += uint64_t(1) << 8 * group;
+    }
+    int32_t turn = ptr[0];
+    auto visit = [&](int group, auto length_of) SILD_LAMBDA {
+      for (int k = 0; k < uint8_t(counts >> 8 * group); ++k) {
+        const int i = groups[group][k], length = length_of(i);
+        if (length <= kPiece) body(Span{first + i, ptr[i], ptr[i] + length, -1}, turn);
+        turn += length;
+      }
+    };
+    unroll<kShortRow>([&](auto length) SILD_LAMBDA { visit(length, [=](int) { return length; }); });
+    for (int group = kShortRow; group < kGroups; ++group) {
+      visit(group, [=](int i) { return ptr[i + 1] - ptr[i]; });
+    }
+  }
+}
+
+}  // namespace sild::SILD_LEVEL
