@@ -99,11 +99,12 @@ struct StampWeights {
 struct Gather {
   Csr csr;
   const void* weight;  // A [E], or null for ones
+  const void* bias;    // T [width], or null for zeros
   Strided x;
   int64_t source_rows, block_rows, width;  // rows of x and of out in one block
   void* out;                               // T [num_rows, width]
   void* partial;                           // A [num_pieces, width]; the CPU finds its own
-  SILD_FIELDS(csr, weight, x, source_rows, block_rows, width, out, partial)
+  SILD_FIELDS(csr, weight, bias, x, source_rows, block_rows, width, out, partial)
 };
 
 // The gather's sum for edges in any order. It skips those with an id out of range.
@@ -158,24 +159,26 @@ struct AttentionSources {
   SILD_FIELDS(problem, grad, stats, position, grad_x, grad_src)
 };
 
-// Two linear maps of the same float32 rows. `weight` is [first + second, width].
+// Two linear maps of the same rows, which are not float64.
 struct Projection {
-  const float *x, *weight;
+  const void* x;        // T [rows, width]
+  const float* weight;  // [first + second, width]
   int64_t rows, width, first, second, parts;
   SILD_FIELDS(x, weight, rows, width, first, second, parts)
 };
 
 struct Project {
   Projection projection;
-  const float* bias;  // [first], or null
-  float *out_first, *out_second;
+  const float* bias;             // [first], or null
+  void *out_first, *out_second;  // T
   SILD_FIELDS(projection, bias, out_first, out_second)
 };
 
 struct ProjectBackward {
   Projection projection;
-  const float *grad_first, *grad_second;
-  float *grad_x, *partial;  // The second is [parts, first + second, width].
+  const void *grad_first, *grad_second;  // T
+  void* grad_x;                          // T
+  float* partial;                        // [parts, the sizes of the weight and the bias together]
   SILD_FIELDS(projection, grad_first, grad_second, grad_x, partial)
 };
 

@@ -11,9 +11,10 @@ from ._basis import fourier_basis
 # The kernels multiply by the Fourier matrix, which past this length loses to an FFT.
 _LONGEST_TRANSFORM = 1024
 # Weight gradients are summed in up to this many parts, whatever the number of threads, so that
-# their bits do not depend on it. Fewer parts are used if they would pass the second limit.
-_MOST_PARTS = 128
-_MOST_PARTIAL_VALUES = 2**24
+# their bits do not depend on it. A part costs a copy of the weights, so there are fewer if those
+# would pass the first number of values, unless each has this many rows of `h` to pay for it.
+_MOST_PARTS, _ROWS_IN_A_PART = 128, 1024
+_FREE_PARTIAL_VALUES, _MOST_PARTIAL_VALUES = 2**19, 2**24
 
 
 def fits(length: int, window: int) -> bool:
@@ -37,7 +38,9 @@ def filter_forward(*arguments: Any) -> None:
 def filter_backward(*arguments: Any) -> Tensor:
     h, w1 = arguments[:2]
     size = sum(each.numel() for each in arguments[1:5])
-    parts = max(1, min(_MOST_PARTS, -(-h.shape[1] // 16), _MOST_PARTIAL_VALUES // size))
+    affordable = max(_FREE_PARTIAL_VALUES // size, h.shape[0] * h.shape[1] // _ROWS_IN_A_PART)
+    parts = min(affordable, _MOST_PARTS, _MOST_PARTIAL_VALUES // size)
+    parts = min(max(parts - parts % 2, 2), -(-h.shape[1] // 16))  # even, and at most one for a tile
     partial = w1.new_empty(parts, size)
     grads = dict(zip(("grad_inv", "grad_var", "grad_h"), arguments[8:], strict=True))
     _launch_filter("spectral_filter_backward", arguments[:8], **grads, partial=partial, parts=parts)

@@ -13,7 +13,7 @@ _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than 
 
 
 def _gather_fake(
-    x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
+    x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, *rest: Any
 ) -> Tensor:
     rows = csr[0].shape[0] - 1
     if x.dim() == 2:
@@ -26,7 +26,12 @@ def _pairs(x: Tensor, csr: list) -> Tensor:
 
 
 def _gather(
-    x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, csr_t: list
+    x: Tensor,
+    weight: Tensor | None,
+    weight_t: Tensor | None,
+    csr: list,
+    csr_t: list,
+    bias: Tensor | None,
 ) -> Tensor:
     argument, shape = _csr.as_argument(csr), x.shape
     batched, width, path = len(shape) == 3, shape[-1], _backend.sparse_path(x.device)
@@ -40,13 +45,14 @@ def _gather(
     if path == "reference":
         edges = _pairs(x, csr).flip(0)
         summed = reference.weighted_sum(x.flatten(0, -2), edges, weight, argument[4])
-        return out.copy_(summed.view_as(out))
+        return out.copy_((summed if bias is None else summed + bias).view_as(out))
     pieces = argument[7] if path == "cuda" else 0
     _backend.launch(
         "gather",
         x,
         csr=argument,
         weight=None if weight is None else dense(weight),
+        bias=None if bias is None else dense(bias),
         x=strided(x, batched),
         source_rows=shape[-2],
         block_rows=rows,
@@ -58,7 +64,7 @@ def _gather(
 
 
 def _gather_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    x, weight, weight_t, ctx.csr, ctx.csr_t = inputs
+    x, weight, weight_t, ctx.csr, ctx.csr_t, _ = inputs
     if ctx.needs_input_grad[1]:
         ctx.save_for_backward(x, weight, weight_t)
     else:  # Fixed weights are never the caller's own tensors, so nothing can change them.
@@ -66,19 +72,20 @@ def _gather_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
-    x, weight, weight_t = ctx.saved_tensors if ctx.needs_input_grad[1] else ctx.fixed
-    grad_x = grad_weight = None
-    if ctx.needs_input_grad[0]:
-        grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr)
+    needs = ctx.needs_input_grad
+    x, weight, weight_t = ctx.saved_tensors if needs[1] else ctx.fixed
+    grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr, None) if needs[0] else None
+    grad_weight = None
     if x is not None:
         grad_weight = dot(grad.flatten(0, -2), x.flatten(0, -2), _pairs(x, ctx.csr), False)
-    return grad_x, grad_weight, None, None, None
+    return grad_x, grad_weight, None, None, None, grad.flatten(0, -2).sum(0) if needs[5] else None
 
 
-# out[t, v] = sum of weight[e] * x[t, col[e]] over the edges e of row (t, v); the t axis is
+# out[t, v] = bias + sum of weight[e] * x[t, col[e]] over the edges e of row (t, v); the t axis is
 # optional. For the backward pass, `csr_t` is the transpose and `weight_t` the weights in its order.
 gather = define(
-    "gather(Tensor x, Tensor? weight, Tensor? weight_t, Tensor[] csr, Tensor[] csr_t) -> Tensor",
+    "gather(Tensor x, Tensor? weight, Tensor? weight_t, Tensor[] csr, Tensor[] csr_t, "
+    "Tensor? bias) -> Tensor",
     _gather,
     _gather_fake,
     _gather_save,
@@ -125,7 +132,9 @@ def _edge_sum(
     if ptr is None:
         ptr, col, weight = _csr.sort_edges(row, col, weight, num_rows)
     # Padding costs a GPU idle threads, and the CPU next to nothing.
-    return _gather(x, weight, None, list(_csr.plan(ptr, col, padded=on_cpu or not checked)), [])
+    return _gather(
+        x, weight, None, list(_csr.plan(ptr, col, padded=on_cpu or not checked)), [], None
+    )
 
 
 def _edge_sum_save(ctx: Any, inputs: tuple, output: Tensor) -> None:

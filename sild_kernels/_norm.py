@@ -47,7 +47,7 @@ def normalise(
     validate: bool = True,
 ) -> Tensor:
     ones = weight.new_ones(1).expand(*shape, 1)
-    degree = gather(ones, weight, None, list(csr), list(csr)).flatten()
+    degree = gather(ones, weight, None, list(csr), list(csr), None).flatten()
     pairs = _csr.pairs_of(csr, *shape)
     if validate:
         degree = _checked_degree(weight, degree, pairs[1], shape[1], name, norm)

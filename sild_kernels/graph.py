@@ -53,7 +53,7 @@ class Graph:
 
         return type(self)(**{name: move(value) for name, value in vars(self).items()})
 
-    def _gather(self, x: Tensor) -> Tensor:
+    def _gather(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         weight, weight_t = self._weights, self._weights_t
         return gather(
             x,
@@ -61,6 +61,7 @@ class Graph:
             None if weight_t is None else weight_t.for_input(x),
             list(self._csr),
             list(self._csr_t),
+            bias,
         )
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _checks, _csr
-from ._backend import accumulator
+from ._backend import accumulator, cast
 from ._gather import gather
 from ._library import untraced
 from ._norm import normalise
@@ -171,7 +171,12 @@ def per_snapshot(name: str, value: Tensor, graph: SnapshotGraph, *axes: int | st
 
 
 def snapshot_spmm(
-    x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None, *, validate: bool = True
+    x: Tensor,
+    graph: SnapshotGraph,
+    edge_weight: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    validate: bool = True,
 ) -> Tensor:
     """`out[t, v] = sum of w * x[t, u]` over the edges u -> v of snapshot t.
 
@@ -180,6 +185,7 @@ def snapshot_spmm(
         graph: From `snapshot_graph`.
         edge_weight: `[E]`, in the caller's order, in place of the graph's own weights. It is
             normalised by the graph's `norm` on each call, and gets a gradient.
+        bias: `[F]`, added to every row in the same pass.
         validate: Check that the norm can take `edge_weight`, which synchronises with a GPU.
             Without the check, weights that it cannot take give NaN.
 
@@ -192,8 +198,12 @@ def snapshot_spmm(
             [5., 0.]])
     """
     x = per_snapshot("x", x, graph, "F")
+    if bias is not None:
+        _checks.companion("bias", bias, "x", x)
+        _checks.shape("bias", bias, x.shape[2])
+        bias = cast(bias, x.dtype)
     if edge_weight is None:
-        return graph._gather(x)
+        return graph._gather(x, bias)
     _checks.tensor("edge_weight", edge_weight)
     _checks.shape("edge_weight", edge_weight, graph.num_edges)
     _checks.device("edge_weight", edge_weight, "the graph", graph.device)
@@ -203,4 +213,4 @@ def snapshot_spmm(
         weight = normalise(weight, graph._csr, shape, graph.norm, "edge_weight", validate)
     needs_transpose = x.requires_grad and torch.is_grad_enabled()
     weight_t = weight.index_select(0, graph._position) if needs_transpose else None
-    return gather(x, weight, weight_t, list(graph._csr), list(graph._csr_t))
+    return gather(x, weight, weight_t, list(graph._csr), list(graph._csr_t), bias)

@@ -6,7 +6,7 @@ from torch_geometric.nn import GATConv, GCNConv
 
 import sild_kernels as sk
 from sild_kernels.nn._project import project
-from support import assert_close, assert_matches, random_edges
+from support import DTYPES, assert_close, assert_matches, random_edges
 
 N = 15
 
@@ -54,15 +54,18 @@ def test_gat_drops_attention_only_in_training_and_keeps_its_bias():
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "first", "second"), [(1, 1, 1, 2), (5000, 33, 17, 6), (700, 16, 64, 40)]
+    ("rows", "width", "first", "second"),
+    [(1, 1, 1, 2), (5000, 33, 17, 6), (700, 16, 64, 40), (9, 70, 3, 2), (2500, 13, 3, 0)],
 )
-def test_the_projection(device, rows, width, first, second):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_projection(device, dtype, rows, width, first, second):
     shapes = {"x": (2, rows, width), "w": (first, width), "b": (first,), "extra": (second, width)}
     assert_matches(
         lambda *inputs: torch.cat(project(*inputs), 2),
         lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
         {name: torch.randn(shape) for name, shape in shapes.items()},
         device,
+        dtype,
     )
 
 

@@ -1,5 +1,6 @@
 """StampConv, the transform and the converters against real PyG."""
 
+import copy
 import subprocess
 import sys
 
@@ -126,6 +127,30 @@ def test_transform_weighs_each_sampled_batch(variant):
         assert_close(sums[: b.batch_size], torch.ones(b.batch_size), "sums")
         expected = pyg(b.x, b.edge_index, b.edge_weight)
         assert_close(conv(b.x, b.edge_index, b.year), expected, "out")
+
+
+@pytest.mark.parametrize("outputs", [2, 5, 7])
+@pytest.mark.parametrize("learns", [False, True])
+def test_either_order_of_map_and_sum_is_the_definition(device, outputs, learns):
+    data, conv = papers().to(device), StampConv(5, outputs).to(device)
+    exact, x = copy.deepcopy(conv).double(), data.x.requires_grad_(learns)
+    out = conv(x, data.edge_index, data.year)
+    summed = sk.reference.stamp_aggregate(x.double(), data.edge_index, data.year)
+    expected = exact.lin_l(summed) + exact.lin_r(x.double())
+    assert_close(out, expected, "out")
+    upstream = torch.randn_like(out)
+    grads = [
+        torch.autograd.grad((result * upstream).sum(), [*layer.parameters(), *[x] * learns])
+        for result, layer in ((out, conv), (expected, exact))
+    ]
+    for number, pair in enumerate(zip(*grads, strict=True)):
+        assert_close(*pair, f"gradient {number}")
+
+
+def test_hooks_on_the_linear_maps_are_called():
+    data, conv = papers(), StampConv(5, 2)
+    conv.lin_l.register_forward_hook(lambda layer, inputs, out: out * 0)
+    assert_close(conv(data.x, data.edge_index, data.year), conv.lin_r(data.x), "out")
 
 
 def test_cache_serves_one_graph():

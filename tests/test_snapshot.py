@@ -106,6 +106,22 @@ def test_no_edges_give_zeros(sparse_device, norm, nodes):
     assert torch.equal(x.grad, torch.zeros_like(x))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_bias_reaches_every_row_once(sparse_device, dtype, width):
+    edge_list = [random_edges(8, 8, 9, hub=300), random_edges(9, 9, 0)]
+    graph = sk.snapshot_graph(edge_list, 9, norm="mean").to(sparse_device)
+    counts = torch.stack([(v * 9 + u).bincount(minlength=81) for u, v in edge_list]).view(2, 9, 9)
+    matrix = counts.double() / counts.sum(2, keepdim=True).clamp(min=1)
+    assert_matches(
+        lambda x, bias: sk.snapshot_spmm(x, graph, bias=bias[1:]),
+        lambda x, bias: matrix @ x + bias[1:],
+        {"x": torch.randn(2, 9, width), "bias": torch.randn(width + 1)},
+        sparse_device,
+        dtype,
+    )
+
+
 def test_nodes_first_layout_is_read_in_place(sparse_device):
     edge_list, x = snapshots(), torch.randn(N, 3, 8, device=sparse_device).transpose(0, 1)
     out = sk.snapshot_spmm(x, sk.snapshot_graph(edge_list, N).to(sparse_device))

@@ -32,6 +32,7 @@ def cases(device, length=5):
     table = {
         "stamp": (lambda x: sk.stamp_aggregate(x, stamp), [(N, D)]),
         "spmm": (lambda x: sk.snapshot_spmm(x, graph), [h]),
+        "bias": (lambda x, b: sk.snapshot_spmm(x, graph, bias=b), [h, (D,)]),
         "learned": (
             lambda x, w: sk.snapshot_spmm(x, graph, w.exp(), validate=not x.is_cuda),
             [(N, D), (graph.num_edges,)],

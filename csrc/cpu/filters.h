@@ -29,8 +29,8 @@ struct WholeFilter {
   using V = Vec<A>;
   Fourier<A> fourier;
   MaskNet<A> net;
-  int64_t bins, row;  // A spectrum's row is 2 * width vectors.
-  std::vector<A> w1;  // with its columns in the order of that row
+  int64_t bins, row;    // A spectrum's row is 2 * width vectors.
+  std::vector<A> w1_t;  // [row][hidden], for the backward pass
   Vectors<A> samples, spectrum, grads, grad_spectrum;
   OuterSum<A> grad_w1;
 
@@ -39,14 +39,21 @@ struct WholeFilter {
         net(mlp, fourier.bins),
         bins(fourier.bins),
         row(2 * signal.width),
-        w1(mlp.hidden * row),
+        w1_t(training * row * mlp.hidden),
         samples(signal.length * signal.width),
         spectrum(bins * row),
         grads(training * samples.size()),
         grad_spectrum(training * spectrum.size()),
         grad_w1(training * mlp.hidden, training * bins, row) {
-    for (int64_t j = 0; j < mlp.hidden; ++j) {
-      for (int64_t col = 0; col < row; ++col) w1[j * row + col] = net.w1[place_in_w1(j, col)];
+    if (!training) return;
+    const int64_t width = signal.width, hidden = mlp.hidden;
+    for (int64_t j = 0; j < hidden; j += kLanes<A>) {
+      const First<A> units(int(std::min<int64_t>(hidden - j, kLanes<A>)));
+      for (int half : {0, 1}) {
+        load_tile(samples.data(), net.w1 + j * row + half * width, units.count, width, row);
+        for (int64_t d = 0; d < width; ++d)
+          store(&w1_t[(2 * d + half) * hidden + j], samples[d], units);
+      }
     }
   }
 
@@ -56,8 +63,13 @@ struct WholeFilter {
 
   void find_mask() {  // Eq. 2 and 4
     fourier.analyse(signal(), spectrum.data());
-    multiply<A>(net.by_unit(), {w1.data(), row, 1}, {spectrum.data(), 1, row}, net.hidden, row,
-                bins);
+    const Matrix<const A> w1{net.w1, row, 1};
+    const Matrix<V> by_bin{spectrum.data(), 2, row};
+    multiply_large<A>(net.by_unit(), w1, by_bin, net.hidden, row / 2, bins);
+    // Only the paired frequencies have imaginary parts.
+    multiply_large<A>(net.by_unit().from(0, 1), w1.from(0, row / 2),
+                      {spectrum.data() + row + 1, 2, row}, net.hidden, row / 2, fourier.pairs,
+                      true);
     net.forward();
   }
 
@@ -83,21 +95,20 @@ struct WholeFilter {
   void finish_backward() {
     net.backward();
     grad_w1.add(net.units.data(), bins, spectrum.data());
-    multiply<A>({grad_spectrum.data(), 1, row}, {w1.data(), 1, row}, net.by_unit(), row, net.hidden,
-                bins, true);
+    multiply_large<A>({grad_spectrum.data(), 1, row}, {w1_t.data(), net.hidden, 1}, net.by_unit(),
+                      row, net.hidden, bins, true);
     fourier.synthesise(grad_spectrum.data(), grad());
   }
 
   void flush(A* out) {
-    grad_w1.flush([&](int64_t j, int64_t col, A sum) { out[place_in_w1(j, col)] = sum; });
+    grad_w1.flush([&, width = row / 2](int64_t j, const A* sums) {
+      A* to = out + j * row;
+      for (int64_t d = 0; d < width; ++d) to[d] = sums[2 * d], to[width + d] = sums[2 * d + 1];
+    });
     net.flush(out + net.hidden * row);
   }
 
  private:
-  int64_t place_in_w1(int64_t j, int64_t col) const {
-    return j * row + col % 2 * (row / 2) + col / 2;
-  }
-
   void scale(V* values, V factor) const {
     for (int64_t i = 0, count = row; i < count; ++i) values[i] *= factor;
   }
@@ -189,12 +200,12 @@ struct WindowFilter {
     V* unpadded = grad_projected.data() + window - 1;
     grad_w1.add(unpadded, padded, signal());
     std::copy_n(grad_samples.data() + (window - 1) * width, length * width, grad());
-    multiply<A>({grad(), 1, width}, {net.w1, 1, width}, {unpadded, padded, 1}, width, 2 * hidden,
-                length, true);
+    multiply_large<A>({grad(), 1, width}, {net.w1, 1, width}, {unpadded, padded, 1}, width,
+                      2 * hidden, length, true);
   }
 
   void flush(A* out) {
-    grad_w1.flush([&](int64_t row, int64_t col, A sum) { out[row * width + col] = sum; });
+    grad_w1.flush([&](int64_t row, const A* sums) { std::copy_n(sums, width, out + row * width); });
     net.flush(out + 2 * hidden * width);
   }
 
@@ -216,8 +227,8 @@ struct WindowFilter {
   }
 
   void project() {
-    multiply<A>({projected.data() + window - 1, padded, 1}, {net.w1, width, 1},
-                {signal(), 1, width}, 2 * hidden, width, length);
+    multiply_large<A>({projected.data() + window - 1, padded, 1}, {net.w1, width, 1},
+                      {signal(), 1, width}, 2 * hidden, width, length);
   }
 
   void find_taps(int64_t t) {

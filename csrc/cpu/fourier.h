@@ -27,17 +27,17 @@ struct Fourier {
   // rfft. Overwrites the signal.
   void analyse(V* signal, V* spectrum) const {
     fold(signal);
-    multiply<A>(real(spectrum), cosine, even(signal), bins, bins, width);
+    multiply_large<A>(real(spectrum), cosine, even(signal), bins, bins, width);
     for (int64_t bin : {int64_t(0), bins - 1}) {
       for (int64_t d = 0; d < width; ++d) real(spectrum + 1)(bin, d) = V{};
     }
-    multiply<A>(imaginary(spectrum), sine.from(1, 1), odd(signal), pairs, pairs, width);
+    multiply_large<A>(imaginary(spectrum), sine.from(1, 1), odd(signal), pairs, pairs, width);
   }
 
   // The adjoint of `analyse`. It is irfft once each bin is scaled by its multiplicity.
   void synthesise(V* spectrum, V* signal) const {
-    multiply<A>(even(signal), cosine, real(spectrum), bins, bins, width);
-    multiply<A>(odd(signal), sine.from(1, 1), imaginary(spectrum), pairs, pairs, width);
+    multiply_large<A>(even(signal), cosine, real(spectrum), bins, bins, width);
+    multiply_large<A>(odd(signal), sine.from(1, 1), imaginary(spectrum), pairs, pairs, width);
     fold(signal);
   }
 

@@ -15,7 +15,7 @@ constexpr int kWidestStrip = kRegisters * 3 / 4;  // vectors
 constexpr int kExactUnits = 12;
 // An output this large would only push the sources out of the last-level cache.
 constexpr int64_t kStreamedBytes = 8 << 20;
-constexpr int64_t kNearBytes = 768 << 10;  // Sources this small stay in L2, and need no prefetch.
+constexpr int64_t kNearBytes = 768 << 10;  // Narrow sources this small need no prefetch from L2.
 
 int64_t sources_of(const Gather& args) {
   return args.csr.num_rows / args.block_rows * args.source_rows;
@@ -29,8 +29,10 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
   using U = Unit<T, kUsed>;
   constexpr bool kOneLine = kCount * kUsed * sizeof(T) <= 64;
   constexpr int kShortSum = kCount * U::kVectors <= 2 ? 4 : 0;  // edges
-  const Gather args = shared;  // A copy, which the stores below cannot alias.
-  const A* weight = static_cast<const A*>(args.weight);
+  const Gather args = shared;   // A copy, which the stores below cannot alias.
+  static constexpr A kOne = 1;  // With no weights, every edge reads this one.
+  const A* weight = args.weight ? static_cast<const A*>(args.weight) : &kOne;
+  const int64_t weight_mask = args.weight ? -1 : 0;
   const int64_t stride = args.x.row_stride, row_bytes = args.width * sizeof(T);
   // A single unit seldom straddles two lines, so it is not worth a second prefetch.
   const bool aligned = (kOneLine && kCount == 1) || is_aligned<T>(args.x, offset);
@@ -46,7 +48,7 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
     auto add = [&](U* to, int64_t e) SILD_LAMBDA {
       if (far) prefetch_row<kCount * kUsed>(x + ahead[e] * stride, size, aligned);
       const T* row = x + args.csr.col[e] * stride;
-      const A scale = weight ? weight[e] : 1;
+      const A scale = weight[e & weight_mask];
       unroll<kCount>([&](auto i) SILD_LAMBDA { to[i].add(scale, U::read(row + place(i))); });
     };
     U sums[kCount];
@@ -66,6 +68,10 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
     };
     if (span.is_piece()) {
       return write(static_cast<A*>(args.partial) + span.piece * args.width + offset);
+    }
+    if (args.bias) {
+      const T* bias = static_cast<const T*>(args.bias) + offset;
+      unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i].add(1, U::read(bias + place(i))); });
     }
     T* to = static_cast<T*>(args.out) + span.row * args.width + offset;
     if constexpr (sizeof(T) > 2 && kUsed == kLanes<A>) {
@@ -88,11 +94,11 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
       sum_span(far, span, block, distance);
     });
   };
-  const bool far = sources_of(args) * row_bytes > kNearBytes;
-  if constexpr (kShortSum) {  // Here a test on each edge would show.
-    far ? sum_stretch(std::true_type{}) : sum_stretch(std::false_type{});
+  if constexpr (kOneLine) {
+    sources_of(args) * row_bytes > kNearBytes ? sum_stretch(std::true_type{})
+                                              : sum_stretch(std::false_type{});
   } else {
-    sum_stretch(far);
+    sum_stretch(std::true_type{});
   }
   if (streamed) finish_streaming();
 }
@@ -131,7 +137,9 @@ void gather(Gather args, int threads) {
     using A = Acc<T>;
     const int64_t offset = vector * kVector;
     const First<A> lanes(int(std::min(kVector, args.width - offset)));
-    Vec<A, double> total{};
+    const Vec<A> bias =
+        args.bias ? load(static_cast<const T*>(args.bias) + offset, lanes) : Vec<A>{};
+    auto total = __builtin_convertvector(bias, Vec<A, double>);
     for (int64_t piece = hub.first; piece < hub.last; ++piece) {
       const A* part = static_cast<const A*>(args.partial) + piece * args.width + offset;
       total += __builtin_convertvector(load(part, lanes), Vec<A, double>);

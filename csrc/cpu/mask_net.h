@@ -104,16 +104,15 @@ struct OuterSum {
       store_tile(to, right + step * cols, kLanes<A>, cols, vectors * kLanes<A>);
     }
     const Matrix<const A> scalars{reinterpret_cast<const A*>(left), left_stride * kLanes<A>, 1};
-    multiply<A>({sums.data(), vectors, 1}, scalars, {turned.data(), vectors, 1}, rows,
-                steps * kLanes<A>, vectors, true);
+    multiply_large<A>({sums.data(), vectors, 1}, scalars, {turned.data(), vectors, 1}, rows,
+                      steps * kLanes<A>, vectors, true);
   }
 
-  // Calls `put(row, col, sum)`, and starts the sums again.
+  // Calls `put(row, its sums)`, and starts the sums again.
   template <class Put>
   void flush(Put put) {
     for (int64_t row = 0; row < rows; ++row) {
-      const A* values = reinterpret_cast<const A*>(sums.data() + row * vectors);
-      for (int64_t col = 0; col < cols; ++col) put(row, col, values[col]);
+      put(row, reinterpret_cast<const A*>(sums.data() + row * vectors));
     }
     std::fill(sums.begin(), sums.end(), V{});
   }

@@ -1,4 +1,4 @@
-// A layer's projections of many narrow float32 rows, in one pass each way.
+// A layer's projections of many narrow rows, in one pass each way.
 //
 // BLAS takes a pass over the rows for each product and each sum, at a fraction of its usual speed.
 // Here a thread owns a batch of rows that stays in L1, and lanes are columns. Memory bounds it.
@@ -21,11 +21,13 @@ struct Padded {
   Matrix<V> matrix() { return {data.data(), vectors, 1}; }
   float& at(int64_t row, int64_t col) { return reinterpret_cast<float*>(&matrix()(row, 0))[col]; }
 
-  void read(const float* from, int64_t rows) {
+  template <class T>
+  void read(const T* from, int64_t rows) {
     for_vectors(rows, [&](V& v, int64_t i, auto lanes) SILD_LAMBDA { v = load(from + i, lanes); });
   }
 
-  void write(float* to, int64_t rows) {
+  template <class T>
+  void write(T* to, int64_t rows) {
     for_vectors(rows,
                 [&](V& v, int64_t i, auto lanes) SILD_LAMBDA { store_few(to + i, v, lanes); });
   }
@@ -41,6 +43,29 @@ struct Padded {
   }
 };
 
+// One batch at a time of a [rows, cols] array, as floats.
+template <class T>
+struct Batches {
+  const T* data;
+  int64_t cols;
+  Vectors<float> wide = Vectors<float>(sizeof(T) == 2 ? ceil_div(kBatch * cols, kWidth) : 0);
+
+  Batches(const void* data, int64_t cols) : data(static_cast<const T*>(data)), cols(cols) {}
+
+  Matrix<const float> at(int64_t row, int64_t rows) {
+    const T* from = data + row * cols;
+    prefetch(from + kBatch * cols, kBatch * cols);
+    if constexpr (sizeof(T) == 2) {
+      for (int64_t i = 0, count = rows * cols; i < count; i += kWidth) {
+        wide[i / kWidth] = load(from + i, First<float>(int(std::min(kWidth, count - i))));
+      }
+      return {reinterpret_cast<const float*>(wide.data()), cols, 1};
+    } else {
+      return {from, cols, 1};
+    }
+  }
+};
+
 // Each thread calls `start()`, then its result with (part, first row, rows) for each batch.
 template <class Start>
 void for_batches(const Projection& p, int threads, Start start) {
@@ -48,8 +73,80 @@ void for_batches(const Projection& p, int threads, Start start) {
     return [&, body = start()](int64_t part) mutable {
       const int64_t end = p.rows * (part + 1) / p.parts;
       for (int64_t row = p.rows * part / p.parts; row < end; row += kBatch) {
-        prefetch(p.x + (row + kBatch) * p.width, kBatch * p.width);
         body(part, row, std::min(kBatch, end - row));
+      }
+    };
+  });
+}
+
+template <class T>
+void project(const Project& args, int threads) {
+  const Projection& p = args.projection;
+  const int64_t sizes[] = {p.first, p.second};
+  T* const outputs[] = {static_cast<T*>(args.out_first), static_cast<T*>(args.out_second)};
+  Padded weights[] = {{p.width, p.first}, {p.width, p.second}}, bias(1, p.first);
+  if (args.bias) bias.read(args.bias, 1);
+  for (int side : {0, 1}) {
+    prefer_huge_pages(outputs[side], p.rows * sizes[side] * sizeof(T));
+    const float* weight = p.weight + side * p.first * p.width;
+    for (int64_t i = 0; i < sizes[side] * p.width; ++i) {
+      weights[side].at(i % p.width, i / p.width) = weight[i];
+    }
+  }
+  for_batches(p, threads, [&] {
+    return [&, inputs = Batches<T>(p.x, p.width), first = Padded(kBatch, p.first),
+            second = Padded(kBatch, p.second)](int64_t, int64_t row, int64_t rows) mutable {
+      const Matrix<const float> x = inputs.at(row, rows);
+      for (int64_t j = 0; args.bias && j < bias.vectors; ++j) {
+        for (int64_t i = 0; i < rows; ++i) first.matrix()(i, j) = bias.data[j];
+      }
+      for (int side : {0, 1}) {
+        Padded& out = side ? second : first;
+        multiply<float>(out.matrix(), x, weights[side].matrix(), rows, p.width, out.vectors,
+                        side == 0 && args.bias);
+        out.write(outputs[side] + row * sizes[side], rows);
+      }
+    };
+  });
+}
+
+template <class T>
+void project_backward(const ProjectBackward& args, int threads) {
+  const Projection& p = args.projection;
+  const int64_t sizes[] = {p.first, p.second}, outputs = p.first + p.second;
+  Padded weight(outputs, p.width);
+  weight.read(p.weight, outputs);
+  prefer_huge_pages(args.grad_x, p.rows * p.width * sizeof(T));
+  for_batches(p, threads, [&] {
+    return [&, first = Batches<T>(args.grad_first, p.first),
+            second = Batches<T>(args.grad_second, p.second), x = Padded(kBatch, p.width),
+            sums = Padded(outputs, p.width),
+            bias = Padded(1, p.first)](int64_t part, int64_t row, int64_t rows) mutable {
+      const bool goes_on = row > p.rows * part / p.parts;
+      const Matrix<const float> grads[] = {first.at(row, rows), second.at(row, rows)};
+      const T* from = static_cast<const T*>(p.x) + row * p.width;
+      prefetch(from + kBatch * p.width, kBatch * p.width);
+      x.read(from, rows);
+      for (int side : {0, 1}) {
+        multiply<float>(sums.matrix().from(side * p.first, 0), grads[side].transposed(), x.matrix(),
+                        sizes[side], rows, x.vectors, goes_on);
+      }
+      for (int64_t j = 0; j < bias.vectors; ++j) {
+        const First<float> lanes(int(std::min(kWidth, p.first - j * kWidth)));
+        V sum{};
+        for (int64_t i = 0; i < rows; ++i) sum += load(&grads[0](i, j * kWidth), lanes);
+        bias.data[j] = goes_on ? bias.data[j] + sum : sum;
+      }
+      for (int side : {0, 1}) {  // `x` is done with, and takes its own gradient.
+        if (sizes[side] == 0) continue;
+        multiply<float>(x.matrix(), grads[side], weight.matrix().from(side * p.first, 0), rows,
+                        sizes[side], x.vectors, side);
+      }
+      x.write(static_cast<T*>(args.grad_x) + row * p.width, rows);
+      if (row + rows == p.rows * (part + 1) / p.parts) {
+        float* partial = args.partial + part * (outputs * p.width + p.first);
+        sums.write(partial, outputs);
+        bias.write(partial + outputs * p.width, 1);
       }
     };
   });
@@ -58,64 +155,16 @@ void for_batches(const Projection& p, int threads, Start start) {
 }  // namespace
 
 template <>
-void run(const Project& args, Dtype, int threads) {
-  const Projection& p = args.projection;
-  const int64_t sizes[] = {p.first, p.second};
-  float* const outputs[] = {args.out_first, args.out_second};
-  Padded weights[] = {{p.width, p.first}, {p.width, p.second}}, bias(1, p.first);
-  if (args.bias) bias.read(args.bias, 1);
-  for (int side : {0, 1}) {
-    prefer_huge_pages(outputs[side], p.rows * sizes[side] * sizeof(float));
-    const float* weight = p.weight + side * p.first * p.width;
-    for (int64_t i = 0; i < sizes[side] * p.width; ++i) {
-      weights[side].at(i % p.width, i / p.width) = weight[i];
-    }
-  }
-  for_batches(p, threads, [&] {
-    return [&, first = Padded(kBatch, p.first), second = Padded(kBatch, p.second)](
-               int64_t, int64_t row, int64_t rows) mutable {
-      for (int64_t i = 0; i < rows; ++i) {
-        for (int64_t j = 0; j < bias.vectors; ++j) first.matrix()(i, j) = bias.data[j];
-      }
-      for (int side : {0, 1}) {
-        Padded& out = side ? second : first;
-        multiply<float>(out.matrix(), {p.x + row * p.width, p.width, 1}, weights[side].matrix(),
-                        rows, p.width, out.vectors, side == 0);
-        out.write(outputs[side] + row * sizes[side], rows);
-      }
-    };
+void run(const Project& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) {
+    if constexpr (sizeof type <= 4) project<decltype(type)>(args, threads);
   });
 }
 
 template <>
-void run(const ProjectBackward& args, Dtype, int threads) {
-  const Projection& p = args.projection;
-  const int64_t sizes[] = {p.first, p.second}, outputs = p.first + p.second;
-  const float* const grads[] = {args.grad_first, args.grad_second};
-  Padded weight(outputs, p.width);
-  weight.read(p.weight, outputs);
-  prefer_huge_pages(args.grad_x, p.rows * p.width * sizeof(float));
-  for_batches(p, threads, [&] {
-    return [&, x = Padded(kBatch, p.width), sums = Padded(outputs, p.width)](
-               int64_t part, int64_t row, int64_t rows) mutable {
-      const bool goes_on = row > p.rows * part / p.parts;
-      prefetch(grads[0] + (row + kBatch) * p.first, kBatch * p.first);
-      x.read(p.x + row * p.width, rows);
-      for (int side : {0, 1}) {
-        const Matrix<const float> grad{grads[side] + row * sizes[side], sizes[side], 1};
-        multiply<float>(sums.matrix().from(side * p.first, 0), grad.transposed(), x.matrix(),
-                        sizes[side], rows, x.vectors, goes_on);
-      }
-      for (int side : {0, 1}) {  // `x` is done with, and takes its own gradient.
-        multiply<float>(x.matrix(), {grads[side] + row * sizes[side], sizes[side], 1},
-                        weight.matrix().from(side * p.first, 0), rows, sizes[side], x.vectors,
-                        side);
-      }
-      x.write(args.grad_x + row * p.width, rows);
-      if (row + rows == p.rows * (part + 1) / p.parts) {
-        sums.write(args.partial + part * outputs * p.width, outputs);
-      }
-    };
+void run(const ProjectBackward& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) {
+    if constexpr (sizeof type <= 4) project_backward<decltype(type)>(args, threads);
   });
 }
 

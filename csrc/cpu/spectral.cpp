@@ -163,6 +163,7 @@ template <class A, class Filter, class Body>
 void for_parts(const SpectralFilterBackward& args, int threads, Body body) {
   const int64_t tiles = tiles_of<A>(args.signal);
   const int64_t size = args.mlp.hidden * (2 * args.signal.width + 2) + 1;
+  prefer_huge_pages(args.partial, args.parts * size * sizeof(A));
   parallel_workers(args.parts, threads, [&] {
     return [&, f = Filter(args.signal, args.mlp, args.window, true)](int64_t part) mutable {
       const int64_t end = tiles * (part + 1) / args.parts;
@@ -225,8 +226,13 @@ void mask(const SpectralMask& args, int threads) {
       fourier.analyse(samples.data(), spectrum.data());
       Vec<A>* z = spectrum.data();
       for (int64_t k = 0; k < bins; ++k) {
-        load_tile(factors.data(), args.mask.at<A>(k, nodes.first), nodes.count, mask_width,
-                  args.mask.row_stride);
+        const A* own = args.mask.at<A>(k, nodes.first);
+        const int64_t stride = args.mask.row_stride;
+        if (mask_width == 1 && stride <= 1) {  // One value for each node, or for all.
+          factors[0] = stride ? load(own, First<A>(nodes.count)) : splat(*own);
+        } else {
+          load_tile(factors.data(), own, nodes.count, mask_width, stride);
+        }
         for (int64_t d = 0; d < s.width; ++d, z += 2) {
           const Vec<A> factor = factors[args.per_channel * d] * fourier.multiplicity(k);
           z[0] *= factor, z[1] *= factor;

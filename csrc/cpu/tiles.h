@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 
 namespace sild::SILD_LEVEL {
@@ -116,9 +117,12 @@ SILD_INLINE void multiply_block(Matrix<Vec<A>> out, Matrix<const A> left, Matrix
 }
 
 // out[rows, cols] = left[rows, inner] * right[inner, cols], or out += that.
+//
+// The matrices come by reference. A copy's wide loads of fields that were just stored one by one
+// would wait for every earlier store to reach the cache.
 template <class A>
-__attribute__((noinline)) void multiply(Matrix<Vec<A>> out, Matrix<const A> left,
-                                        Matrix<Vec<A>> right, int64_t rows, int64_t inner,
+__attribute__((noinline)) void multiply(const Matrix<Vec<A>>& out, const Matrix<const A>& left,
+                                        const Matrix<Vec<A>>& right, int64_t rows, int64_t inner,
                                         int64_t cols, bool add = false) {
   for (int64_t j = 0; j < cols; j += kBlockCols) {
     with_constant<kBlockCols>(cols - j, [&](auto width) SILD_LAMBDA {
@@ -130,6 +134,38 @@ __attribute__((noinline)) void multiply(Matrix<Vec<A>> out, Matrix<const A> left
       }
     });
   }
+}
+
+// It copies a panel of `right` at a time, whose strides could map it all to a few of L1's sets.
+template <class A>
+__attribute__((noinline)) void multiply_panels(Matrix<Vec<A>> out, Matrix<const A> left,
+                                               Matrix<Vec<A>> right, int64_t rows, int64_t inner,
+                                               int64_t cols, bool add) {
+  constexpr int64_t kPanelDepth = 96;
+  const int64_t panels = ceil_div(inner, kPanelDepth);
+  Vec<A> vectors[kPanelDepth * kBlockCols];
+  const Matrix<Vec<A>> panel{vectors, kBlockCols, 1};
+  for (int64_t number = 0; number < panels; ++number) {
+    const int64_t first = inner * number / panels, depth = inner * (number + 1) / panels - first;
+    for (int64_t j = 0; j < cols; j += kBlockCols) {
+      const int64_t width = std::min<int64_t>(cols - j, kBlockCols);
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t i = 0; i < width; ++i) panel(k, i) = right(first + k, j + i);
+      }
+      multiply<A>(out.from(0, j), left.from(0, first), panel, rows, depth, width, add || number);
+    }
+  }
+}
+
+// `multiply` for operands that may not fit in L1.
+template <class A>
+SILD_INLINE void multiply_large(const Matrix<Vec<A>>& out, const Matrix<const A>& left,
+                                const Matrix<Vec<A>>& right, int64_t rows, int64_t inner,
+                                int64_t cols, bool add = false) {
+  constexpr int64_t kSmall = 40;  // rows or terms, too few to pay for a copy
+  if (std::min(rows, inner) > kSmall)
+    return multiply_panels<A>(out, left, right, rows, inner, cols, add);
+  multiply<A>(out, left, right, rows, inner, cols, add);
 }
 
 }  // namespace sild::SILD_LEVEL

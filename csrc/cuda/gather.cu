@@ -32,6 +32,7 @@ static __global__ void __launch_bounds__(kThreads) gather_kernel(Gather args) {
     if (span.is_piece()) {
       sum.write_each(static_cast<A*>(args.partial) + span.piece * args.width + f);
     } else {
+      if (args.bias) sum.add(A(1), sum.fetch(static_cast<const T*>(args.bias) + f));
       sum.write(static_cast<T*>(args.out) + span.row * args.width + f);
     }
   }
@@ -44,7 +45,8 @@ struct MergeGather {
   template <class Team>
   SILD_INLINE void operator()(const Hub& hub, int64_t feature, const Team& team) const {
     const auto* partial = static_cast<const Acc<T>*>(args.partial) + feature;
-    const double total = hub.sum(team, [&](int64_t piece) { return partial[piece * args.width]; });
+    double total = hub.sum(team, [&](int64_t piece) { return partial[piece * args.width]; });
+    if (args.bias) total += Acc<T>(static_cast<const T*>(args.bias)[feature]);
     if (team.rank == 0)
       static_cast<T*>(args.out)[hub.row * args.width + feature] = T(Acc<T>(total));
   }
@@ -67,14 +69,16 @@ static int64_t panel_packs(const Gather& args, int64_t packs, int64_t pack_bytes
 
 template <>
 void run(const Gather& args, Dtype dtype, uintptr_t stream) {
-  with_pack(dtype, args.width, {args.x, {args.out, 0, 0}}, [&](auto type, auto count) {
-    using T = decltype(type);
-    constexpr int kCount = decltype(count)::value;
-    const int64_t packs = args.width / kCount, lanes = panel_packs(args, packs, kCount * sizeof(T));
-    const Shape shape(tasks_of(args.csr), lanes, ceil_div(packs, lanes));
-    launch(gather_kernel<T, kCount>, shape.grid, shape.block, stream, args);
-    merge_hubs(args.csr, args.width, stream, MergeGather<T>{args});
-  });
+  with_pack(dtype, args.width, {args.x, {args.out, 0, 0}, {args.bias, 0, 0}},
+            [&](auto type, auto count) {
+              using T = decltype(type);
+              constexpr int kCount = decltype(count)::value;
+              const int64_t packs = args.width / kCount,
+                            lanes = panel_packs(args, packs, kCount * sizeof(T));
+              const Shape shape(tasks_of(args.csr), lanes, ceil_div(packs, lanes));
+              launch(gather_kernel<T, kCount>, shape.grid, shape.block, stream, args);
+              merge_hubs(args.csr, args.width, stream, MergeGather<T>{args});
+            });
 }
 
 // A team owns one pair. It is bound by reading the two rows.

@@ -29,8 +29,8 @@ class SnapshotGCNConv(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None) -> Tensor:
-        out = snapshot_spmm(project(x, self.lin.weight, None)[0], graph, edge_weight)
-        return out if self.bias is None else out.add_(self.bias)
+        h = project(x, self.lin.weight, None)[0]
+        return snapshot_spmm(h, graph, edge_weight, bias=self.bias)
 
 
 class SnapshotGATConv(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .. import _checks
 from ..graph import StampGraph
 from ..stamp import stamp_aggregate, stamp_graph
+from ._project import is_plain, linear, project
 
 Pair = tuple[Tensor | None, Tensor | None]
 
@@ -33,6 +34,12 @@ def unpack_edges(edges: Any) -> tuple[Tensor, Tensor | None, tuple[int | None, i
 
 def _linear(inputs: int, outputs: int, bias: bool) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias) if inputs > 0 else nn.LazyLinear(outputs, bias)
+
+
+def _maps_first(layer: nn.Linear, x: Tensor) -> bool:
+    """Whether to map before aggregating, with which it commutes, so as to gather fewer features."""
+    adds_a_pass = torch.is_grad_enabled() and not x.requires_grad  # the backward one
+    return layer.out_features * (1 + adds_a_pass) <= layer.in_features
 
 
 class StampConv(nn.Module):
@@ -105,9 +112,11 @@ class StampConv(nn.Module):
             edge_time: `[E]`, in place of the sources' times.
         """
         source, root = (x, x) if isinstance(x, Tensor) else x
-        same = source is root
+        same, own, left, right = source is root, None, self.lin_l, self.lin_r
         if self.lin is not None:
-            source = self.lin(source).relu()
+            source = linear(self.lin, source).relu()
+        elif same and is_plain(left) and is_plain(right) and _maps_first(left, source):
+            own, source = project(source, right.weight, left.bias, left.weight)
         if isinstance(edge_index, StampGraph):
             if edge_index.variant != self.variant:
                 raise ValueError(
@@ -119,9 +128,11 @@ class StampConv(nn.Module):
             counts = (None if root is None else root.shape[0], size and size[1], known[1])
             targets = next((count for count in counts if count is not None), source.shape[0])
             out = self._aggregate(source, edges, node_time, edge_time, targets, same)
-        out = self.lin_l(out)
-        if self.lin_r is not None and root is not None:
-            out += self.lin_r(root)
+        if own is None:
+            out = linear(left, out)
+            own = None if right is None or root is None else linear(right, root)
+        if own is not None:
+            out += own
         return nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def _aggregate(
