@@ -39,7 +39,7 @@ template <class Body>
 void for_stretches(const Csr& csr, int64_t block_rows, int64_t cost, int threads, Body body) {
   cost = std::max<int64_t>(cost, 16);
   const int64_t work = (int64_t(csr.num_edges) + csr.num_rows) * cost;
-  if (work < 6 * kGrain) threads = 1;
+  if (work < 3 * kGrain) threads = 1;
   // As long as they can be while the threads still finish together and a stretch stays in L2.
   const int64_t grain = std::clamp(work / (threads > 1 ? 16 * threads : 1), kGrain, 4 * kGrain);
   const int64_t row_step = ceil_div(grain, cost * (csr.num_edges / csr.num_rows + 1));
