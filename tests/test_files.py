@@ -280,8 +280,13 @@ def test_labels(save, read):
 
 @pytest.mark.parametrize(("time", "value"), [("2019", 2019), ("1970-01-02", 86_400)])
 def test_node_times(save, time, value):
-    _, times, present = files.read_node_times(save(f"id,born\nb,{time}\n"), KNOWN)
+    _, times, present, _ = files.read_node_times(save(f"id,born\nb,{time}\n"), KNOWN)
     assert (times.tolist(), present.tolist()) == ([0, value, 0], [False, True, False])
+
+
+def test_a_node_that_only_the_times_name_is_announced(save):
+    notes = files.read_node_times(save("id,born\nb,2019\nzz,2020\n"), KNOWN)[3]
+    assert "ids with no edges, such as 'zz', added: 1" in notes[0]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "out.parquet"])

@@ -123,7 +123,9 @@ def timed_from_files(
     edge_index = torch.tensor(ends.cast(pl.Enum(ids)).to_physical().cast(pl.Int64).to_numpy())
     ids, x = read_features(features, ids, source)
     known = None if labels is None else files.read_labels(labels, ids, None, how)
-    ids, time, present = files.read_node_times(node_times, ids if known is None else known.ids, how)
+    ids = ids if known is None else known.ids
+    ids, time, present, notes = files.read_node_times(node_times, ids, how)
+    source.notes += notes
     if not present.all():
         raise ValueError(f"{node_times} gives no time for the node {ids[int(present.argmin())]!r}")
     y, none = torch.full((len(ids),), -1), torch.empty(0, dtype=torch.long)

@@ -134,8 +134,8 @@ def read_labels(
 
 def read_node_times(
     path: PathLike, ids: pl.Series, options: EdgeOptions | None = None
-) -> tuple[pl.Series, np.ndarray, np.ndarray]:
-    """Returns all ids, int64 times `[N]` (dates as Unix seconds), and which nodes have one."""
+) -> tuple[pl.Series, np.ndarray, np.ndarray, list[str]]:
+    """All ids, int64 times `[N]` (dates as Unix seconds), which nodes have one, and notes."""
     table, ids, node, free = _join(path, ids)
     _reject_repeats(table, ids, node)
     when = _pick(table, "time", free)
@@ -144,7 +144,7 @@ def read_node_times(
         table.reject(table.columns[when], pl.Series(values % 1 != 0), "is not a whole number")
     times, present = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
     times[node], present[node] = values // 1, True
-    return ids, times, present
+    return ids, times, present, _notes(table)
 
 
 def cut_node_times(
