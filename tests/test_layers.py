@@ -5,10 +5,16 @@ import torch
 from torch_geometric.nn import GATConv, GCNConv
 
 import sild_kernels as sk
-from sild_kernels.nn._project import project
+from sild_kernels.nn import _project
 from support import DTYPES, assert_close, assert_matches, random_edges
 
 N = 15
+
+
+@pytest.fixture(autouse=True, params=["kernel", "blas"])
+def either_projection(request, monkeypatch):
+    """These inputs are too small for the kernel to be chosen."""
+    monkeypatch.setattr(_project, "_FEWEST_VALUES", 1 if request.param == "kernel" else 2**62)
 
 
 def compare(ours, theirs, device, shared, **graph_options):
@@ -61,7 +67,7 @@ def test_gat_drops_attention_only_in_training_and_keeps_its_bias():
 def test_the_projection(device, dtype, rows, width, first, second):
     shapes = {"x": (2, rows, width), "w": (first, width), "b": (first,), "extra": (second, width)}
     assert_matches(
-        lambda *inputs: torch.cat(project(*inputs), 2),
+        lambda *inputs: torch.cat(_project.project(*inputs), 2),
         lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
         {name: torch.randn(shape) for name, shape in shapes.items()},
         device,

@@ -131,7 +131,11 @@ def test_transform_weighs_each_sampled_batch(variant):
 
 @pytest.mark.parametrize("outputs", [2, 5, 7])
 @pytest.mark.parametrize("learns", [False, True])
-def test_either_order_of_map_and_sum_is_the_definition(device, outputs, learns):
+@pytest.mark.parametrize("fewest", [1, 2**62], ids=["kernel", "blas"])
+def test_either_order_of_map_and_sum_is_the_definition(
+    device, monkeypatch, outputs, learns, fewest
+):
+    monkeypatch.setattr("sild_kernels.nn._project._FEWEST_VALUES", fewest)
     data, conv = papers().to(device), StampConv(5, outputs).to(device)
     exact, x = copy.deepcopy(conv).double(), data.x.requires_grad_(learns)
     out = conv(x, data.edge_index, data.year)

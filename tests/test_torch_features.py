@@ -106,7 +106,7 @@ def test_layers_compile_with_dynamic_shapes(device):
         return mask(gcn(gat(x, graph), graph))[0]
 
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
-    for nodes in (9, 14):
+    for nodes in (9, 14, 4500):
         edges = [random_edges(nodes, nodes, 50).to(device) for _ in range(5)]
         graph = sk.snapshot_graph(edges, nodes, norm="gcn", self_loops=True)
         x = [torch.randn(nodes, 4, device=device, requires_grad=True)]

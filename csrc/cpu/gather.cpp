@@ -52,6 +52,12 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
       unroll<kCount>([&](auto i) SILD_LAMBDA { to[i].add(scale, U::read(row + place(i))); });
     };
     U sums[kCount];
+    auto write = [&](auto* to) SILD_LAMBDA {
+      unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i].write(to + place(i)); });
+    };
+    T* to = static_cast<T*>(args.out) + span.row * args.width + offset;
+    // Zeros that are known here need no rounding.
+    if (sizeof(T) == 2 && !kOneLine && span.begin == span.end && !args.bias) return write(to);
     int64_t e = span.begin;
     int left = span.end - span.begin;
     // Few running sums would wait on each addition, so a long row goes in short sums.
@@ -63,9 +69,6 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
       }
     }
     for (; left > 0; --left) add(sums, e++);
-    auto write = [&](auto* to) SILD_LAMBDA {
-      unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i].write(to + place(i)); });
-    };
     if (span.is_piece()) {
       return write(static_cast<A*>(args.partial) + span.piece * args.width + offset);
     }
@@ -73,7 +76,6 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
       const T* bias = static_cast<const T*>(args.bias) + offset;
       unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i].add(1, U::read(bias + place(i))); });
     }
-    T* to = static_cast<T*>(args.out) + span.row * args.width + offset;
     if constexpr (sizeof(T) > 2 && kUsed == kLanes<A>) {
       if (streamed) {
         return unroll<kCount>([&](auto i) SILD_LAMBDA { stream(to + place(i), sums[i].value); });

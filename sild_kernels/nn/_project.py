@@ -11,6 +11,7 @@ from .._library import define
 
 # Past these widths BLAS is at its best; sooner for bfloat16, which has products of its own.
 _WIDEST = {torch.float32: 64, torch.float16: 64, torch.bfloat16: 32}
+_FEWEST_VALUES = 2**14  # On fewer, calling the kernel from Python costs more than it saves.
 _ROWS_IN_A_PART, _MOST_PARTS = 1024, 256  # The parts fix the order of the gradient's sum.
 
 
@@ -75,34 +76,45 @@ _backward = define(
 )
 
 
-def project(
-    x: Tensor, weight: Tensor, bias: Tensor | None, extra: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """`linear(x, weight, bias)` and `linear(x, extra)`, which is empty with no `extra`."""
-    dtype = x.dtype
-    given = (each for each in (x, weight, bias, extra) if each is not None)
-    ours = all(each.is_cpu and each.dtype == dtype for each in given)
-    ours = ours and not torch.is_autocast_enabled("cpu")
-    if (
-        ours
+def _all_on_cpu(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether they are CPU tensors of one dtype, which autocast is not going to change."""
+    alike = all(each is None or (each.is_cpu and each.dtype == x.dtype) for each in others)
+    return alike and x.is_cpu and not torch.is_autocast_enabled("cpu")
+
+
+def is_fused(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+    """Whether `project` runs its kernel on these."""
+    return (
+        x.numel() >= _FEWEST_VALUES
         and x.dim() > 1
-        and x.numel() > 0
         and x.shape[-1] == weight.shape[1]
         and weight.shape[0] > 0
-        and max(weight.shape[0], weight.shape[1]) <= _WIDEST.get(dtype, 0)
-        and (bias is None or bias.shape == weight.shape[:1])
-    ):
+        and max(weight.shape[0], weight.shape[1]) <= _WIDEST.get(x.dtype, 0)
+        and _all_on_cpu(x, weight, *others)
+    )
+
+
+def _widens(x: Tensor, *others: Tensor | None) -> bool:
+    """Most processors have no float16 products, and torch's stand-in is many times slower."""
+    return x.dtype == torch.float16 and _all_on_cpu(x, *others)
+
+
+def project(
+    x: Tensor, weight: Tensor, bias: Tensor | None, extra: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """`linear(x, weight, bias)`, and `linear(x, extra)` if there is an `extra`."""
+    if is_fused(x, weight, bias, extra) and (bias is None or bias.shape == weight.shape[:1]):
         both = weight if extra is None else torch.cat([weight, extra])
         bias = None if bias is None else cast(bias, torch.float32)
-        return _project(x, cast(both, torch.float32), bias, weight.shape[0])
-    if ours and dtype == torch.float16:
-        # Most processors have no float16 products, and torch's stand-in is many times slower.
-        x, weight = x.float(), weight.float()
+        one, two = _project(x, cast(both, torch.float32), bias, weight.shape[0])
+        return one, None if extra is None else two
+    if _widens(x, weight, bias, extra):
         bias, extra = (None if each is None else each.float() for each in (bias, extra))
-        one, two = project(x, weight, bias, extra)
-        return one.half(), two.half()
-    two = x.new_empty(*x.shape[:-1], 0) if extra is None else functional.linear(x, extra)
-    return functional.linear(x, weight, bias), two
+        one, two = project(x.float(), weight.float(), bias, extra)
+        return one.half(), None if two is None else two.half()
+    return functional.linear(x, weight, bias), None if extra is None else functional.linear(
+        x, extra
+    )
 
 
 def is_plain(layer: nn.Module | None) -> TypeGuard[nn.Linear]:
@@ -117,3 +129,12 @@ def is_plain(layer: nn.Module | None) -> TypeGuard[nn.Linear]:
 
 def linear(layer: nn.Module, x: Tensor) -> Tensor:
     return project(x, layer.weight, layer.bias)[0] if is_plain(layer) else layer(x)
+
+
+def add_linear(out: Tensor, layer: nn.Module, x: Tensor) -> Tensor:
+    """`out += layer(x)`, with no tensor in between where BLAS can add to its result."""
+    if is_plain(layer) and layer.bias is None and x.dim() == 2 and len(x) == len(out):
+        weight = layer.weight
+        if out.dtype == x.dtype == weight.dtype and not (is_fused(x, weight) or _widens(x, weight)):
+            return out.addmm_(x, weight.t())
+    return out.add_(linear(layer, x))

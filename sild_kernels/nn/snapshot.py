@@ -73,6 +73,7 @@ class SnapshotGATConv(nn.Module):
         by_head = self.lin.weight.unflatten(0, (self.heads, -1))
         vectors = (torch.cat([self.att_src, self.att_dst])[..., None] * by_head).sum(2)
         h, scores = project(x, self.lin.weight, self.bias if early else None, vectors.flatten(0, 1))
+        assert scores is not None
         score_src, score_dst = scores.chunk(2, -1)
         h = per_snapshot("x", h, graph, "F")
         out = attend(h, score_src, score_dst, graph, dropout, self.heads)

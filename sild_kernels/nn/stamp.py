@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from .. import _checks
 from ..graph import StampGraph
 from ..stamp import stamp_aggregate, stamp_graph
-from ._project import is_plain, linear, project
+from ._project import add_linear, is_fused, is_plain, linear, project
 
 Pair = tuple[Tensor | None, Tensor | None]
 
@@ -39,7 +39,8 @@ def _linear(inputs: int, outputs: int, bias: bool) -> nn.Linear:
 def _maps_first(layer: nn.Linear, x: Tensor) -> bool:
     """Whether to map before aggregating, with which it commutes, so as to gather fewer features."""
     adds_a_pass = torch.is_grad_enabled() and not x.requires_grad  # the backward one
-    return layer.out_features * (1 + adds_a_pass) <= layer.in_features
+    gain = layer.in_features - layer.out_features * (1 + adds_a_pass)
+    return gain > 0 or (gain == 0 and is_fused(x, layer.weight))  # One kernel then does both maps.
 
 
 class StampConv(nn.Module):
@@ -116,7 +117,9 @@ class StampConv(nn.Module):
         if self.lin is not None:
             source = linear(self.lin, source).relu()
         elif same and is_plain(left) and is_plain(right) and _maps_first(left, source):
-            own, source = project(source, right.weight, left.bias, left.weight)
+            own, mapped = project(source, right.weight, left.bias, left.weight)
+            assert mapped is not None
+            source = mapped
         if isinstance(edge_index, StampGraph):
             if edge_index.variant != self.variant:
                 raise ValueError(
@@ -128,11 +131,9 @@ class StampConv(nn.Module):
             counts = (None if root is None else root.shape[0], size and size[1], known[1])
             targets = next((count for count in counts if count is not None), source.shape[0])
             out = self._aggregate(source, edges, node_time, edge_time, targets, same)
-        if own is None:
-            out = linear(left, out)
-            own = None if right is None or root is None else linear(right, root)
-        if own is not None:
-            out += own
+        out = linear(left, out) if own is None else out.add_(own)
+        if own is None and right is not None and root is not None:
+            out = add_linear(out, right, root)
         return nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def _aggregate(
