@@ -6,7 +6,7 @@
 #include "attention.h"
 
 #include "cpu/functions.h"
-#include "cpu/spans.h"
+#include "cpu/short_rows.h"
 
 namespace sild::SILD_LEVEL {
 namespace {
@@ -162,28 +162,28 @@ struct Pass {
     return span.end - span.begin == 1 && !span.is_piece();
   }
 
-  // That weight, or what the softmax gives for a score that is not finite: 0 or NaN.
-  SILD_INLINE V lone_weight(const Span& span, int64_t block, V own) const {
-    __builtin_prefetch(p.score_src.at<A>(block, columns_ahead(p.csr, span, distance)[span.begin]));
-    const V score = heads.get(p.score_src.at<A>(block, p.csr.col[span.begin]));
-    return max(V{}, (score + own) - (max(score, splat(kLowest<A>)) + own) + 1);
+  SILD_INLINE void prefetch_strips(const T* row) const {
+    strips([&](auto strip, int64_t feature, const Layout<A>& layout)
+               SILD_LAMBDA { strip.prefetch(row + feature, layout.last, aligned); });
   }
 
-  // Writes the span's row of `out`: the row of `from` that its only edge names, times `weight`.
-  SILD_INLINE void copy_lone(const Span& span, int64_t block, const Strided& from, V weight,
-                             void* out) const {
+  // That weight, or what the softmax gives for a score that is not finite: 0 or NaN.
+  SILD_INLINE V lone_weight(const Span& span, int64_t block, V own) const {
     const int64_t ahead = columns_ahead(p.csr, span, distance)[span.begin];
-    strips([&](auto row, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
-      row.prefetch(from.at<T>(block, ahead) + feature, layout.last, aligned);
-      add(row, weight, row.read(from.at<T>(block, p.csr.col[span.begin]) + feature, layout));
-      row.write(static_cast<T*>(out) + span.row * p.heads * p.channels + feature, layout);
-    });
+    __builtin_prefetch(p.score_src.at<A>(block, ahead));
+    prefetch_strips(p.x.at<T>(block, ahead));
+    const V score = heads.get(p.score_src.at<A>(block, p.csr.col[span.begin]));
+    return max(V{}, (score + own) - (max(score, splat(kLowest<A>)) + own) + 1);
   }
 
   SILD_INLINE void operator()(const Attention& args, const Span& span, int64_t block) const {
     const V own = heads.get(p.score_dst.at<A>(block, span.row - block * p.block_rows));
     if (is_lone(span)) {
-      return copy_lone(span, block, p.x, drop(span.begin, lone_weight(span, block, own)), args.out);
+      const V weight = drop(span.begin, lone_weight(span, block, own));
+      return strips([&](auto row, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+        add(row, weight, row.read(p.x.at<T>(block, p.csr.col[span.begin]) + feature, layout));
+        row.write(static_cast<T*>(args.out) + span.row * p.heads * p.channels + feature, layout);
+      });
     }
     const V top = find_top(span, block, own);
     strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
@@ -210,6 +210,7 @@ struct Pass {
     const V own = heads.get(p.score_dst.at<A>(block, v));
     if (is_lone(span)) {  // A negative inverse sum marks it for the pass over sources.
       const V weight = lone_weight(span, block, own);
+      prefetch_strips(args.grad.at<T>(block, v + distance));
       A* stats = static_cast<A*>(args.stats) + span.row * p.heads * kStats;
       for (Stat unused : {kScore, kTop, kGradDotOut}) heads.put(stats + unused * p.heads, V{});
       heads.put(stats + kInverseSum * p.heads, -weight);
@@ -241,17 +242,6 @@ struct Pass {
     const int64_t u = span.row - block * p.block_rows, stats_size = kStats * p.heads;
     const A* stats = static_cast<const A*>(args.stats) + block * p.block_rows * stats_size;
     const int32_t* ahead = columns_ahead(p.csr, span, distance);
-    auto edge_key = [&](int64_t e)
-                        SILD_LAMBDA { return !kPlain && dropout.active ? args.position[e] : 0; };
-    if (is_lone(span)) {
-      __builtin_prefetch(stats + ahead[span.begin] * stats_size + heads.first);
-      const V weight =
-          -heads.get(stats + p.csr.col[span.begin] * stats_size + kInverseSum * p.heads);
-      if (weight[0] > 0) {
-        copy_lone(span, block, args.grad, drop(edge_key(span.begin), weight), args.grad_x);
-        return heads.put(source_result<A>(args, span), weight - weight);
-      }
-    }
     const V own = heads.get(p.score_src.at<A>(block, u));
     V pulls[Heads::kSums] = {}, push{};
     strips([&](auto sum, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
@@ -269,7 +259,7 @@ struct Pass {
         const V z = own + stat(kScore);
         const V scale = stat(kInverseSum);
         const V weight = scale <= 0 ? -scale : exp<A>(leaky<A>(z) - stat(kTop)) * scale;
-        const V kept = drop(edge_key(e), weight);
+        const V kept = drop(!kPlain && dropout.active ? args.position[e] : 0, weight);
         const auto grad = sum.read(grads + v * args.grad.row_stride, layout);
         add(sum, kept, grad);
         add(pull, scale <= 0 ? V{} : sloped<A>(z, kept), grad);
@@ -293,8 +283,8 @@ __attribute__((noinline)) void attend_stretch(const Args& shared, const Stretch&
   const Args args = shared;  // A copy, which the stores cannot alias.
   const AttentionProblem& p = args.problem;
   const P pass{p, {first, count, p.channels}};
-  stretch.each(p.csr, p.block_rows,
-               [&](const Span& span, int64_t block) SILD_LAMBDA { pass(args, span, block); });
+  each_lone_first(p.csr, p.block_rows, stretch,
+                  [&](const Span& span, int64_t block) SILD_LAMBDA { pass(args, span, block); });
 }
 
 // Float32 with one strip and no dropout is worth a plain form of its own, with fewer live values.

@@ -47,4 +47,28 @@ SILD_INLINE void each_by_length(const Csr& csr, const Stretch& stretch, Body bod
   }
 }
 
+// `stretch.each` for bodies too large to repeat for several lengths. Where most rows have one edge,
+// those go first among each few rows, with that length as a constant.
+template <class Body>
+SILD_INLINE void each_lone_first(const Csr& csr, int64_t block_rows, const Stretch& stretch,
+                                 Body body) {
+  constexpr int kRows = 64;
+  const bool mostly_lone = !stretch.pieces && csr.num_edges < 2 * int64_t(csr.num_rows);
+  for (int32_t first = stretch.first, count; first < stretch.last; first += count) {
+    count = std::min(stretch.last - first, kRows);
+    const int32_t* ptr = csr.ptr + (mostly_lone ? first : 0);
+    uint64_t lone = 0;
+    for (int i = 0; mostly_lone && i < count; ++i) lone |= uint64_t(ptr[i + 1] - ptr[i] == 1) << i;
+    uint64_t rest = ~lone & ~uint64_t(0) >> (kRows - count);
+    for (; lone; lone &= lone - 1) {
+      const int i = __builtin_ctzll(lone);
+      body(Span{first + i, ptr[i], ptr[i] + 1, -1}, stretch.block);
+    }
+    auto each_of_rest = [&](auto use) SILD_LAMBDA {
+      for (; rest; rest &= rest - 1) use(first + __builtin_ctzll(rest));
+    };
+    stretch.each(csr, block_rows, each_of_rest, body);
+  }
+}
+
 }  // namespace sild::SILD_LEVEL

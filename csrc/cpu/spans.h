@@ -20,17 +20,29 @@ struct Stretch {
   int32_t first, last, block;
   bool pieces;
 
-  // Calls `body(span, block)`.
-  template <class Body>
-  SILD_INLINE void each(const Csr& csr, int64_t block_rows, Body body) const {
+  // Calls `body(span, block)` for the rows or pieces that `numbers(use)` passes to `use`.
+  template <class Numbers, class Body>
+  SILD_INLINE void each(const Csr& csr, int64_t block_rows, Numbers numbers, Body body) const {
     Span span;
     // Two loops, so that the one over rows is compiled with its block fixed and no pieces.
-    for (int32_t i = first; pieces && i < last; ++i) {
-      if (piece_span(csr, i, span)) body(span, span.row / int32_t(block_rows));
+    if (pieces) {
+      numbers([&](int32_t i) SILD_LAMBDA {
+        if (piece_span(csr, i, span)) body(span, span.row / int32_t(block_rows));
+      });
+    } else {
+      numbers([&](int32_t i) SILD_LAMBDA {
+        if (row_span(csr, i, span)) body(span, block);
+      });
     }
-    for (int32_t i = first; !pieces && i < last; ++i) {
-      if (row_span(csr, i, span)) body(span, block);
-    }
+  }
+
+  // The same for all of them.
+  template <class Body>
+  SILD_INLINE void each(const Csr& csr, int64_t block_rows, Body body) const {
+    auto all = [&](auto use) SILD_LAMBDA {
+      for (int32_t i = first; i < last; ++i) use(i);
+    };
+    each(csr, block_rows, all, body);
   }
 };
 
