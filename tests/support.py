@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,14 @@ TOLERANCES = {
 }
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 ROOT = Path(__file__).parent.parent
+# The command, which stops after its first checkpoint and waits to be killed.
+SAVE_AND_WAIT = """
+import time, sild.cli, sild.runs, sild.training
+write = sild.runs.Run.write_progress
+sild.runs.Run.write_progress = lambda *arguments: (write(*arguments), time.sleep(100))
+sild.training._SAVE_EVERY = -1
+sild.cli.main()
+"""
 
 
 def assert_close(actual, expected, name, tolerance=None):
@@ -37,6 +46,11 @@ def poisoned_memory():
         yield
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def environment(**changes):
+    """For a child process, which then imports what this one does."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | changes
 
 
 def real_data(name):

@@ -1,7 +1,6 @@
 """Several ranks on loopback, and aggregation in column panels."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -15,21 +14,10 @@ import torch
 
 import sild_kernels as sk
 from sild.cli import main
-from support import ROOT, assert_close, random_edges
+from support import ROOT, SAVE_AND_WAIT, assert_close, environment, random_edges
 from toys import community_events, write_events
 
-ENV = os.environ | {
-    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'python'}",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
-
-SAVE_AND_WAIT = """
-import time, sild.cli, sild.runs, sild.training
-write = sild.runs.Run.write_progress
-sild.runs.Run.write_progress = lambda *arguments: (write(*arguments), time.sleep(100))
-sild.training._SAVE_EVERY = -1
-sild.cli.main()
-"""
+ENV = environment(GLOO_SOCKET_IFNAME="lo")
 
 
 def torchrun(ranks, *arguments):

@@ -14,7 +14,7 @@ import torch
 import sild
 from sild import Predictor, Settings, runs
 from sild.cli import main
-from support import ROOT, real_data
+from support import ROOT, SAVE_AND_WAIT, environment, real_data
 from toys import community_events, link_data, write_events
 
 
@@ -190,16 +190,17 @@ def test_a_run_stopped_at_any_write_resumes_to_the_same_result(tmp_path, monkeyp
 
 
 def test_a_killed_process_resumes(trained, tmp_path):
-    flags = ["train", "--edges", trained / "edges.csv", "--epochs", "900", "--patience", "900"]
-    env = os.environ | {"PYTHONPATH": str(ROOT / "python")}
-    killed = [sys.executable, "-m", "sild", *flags, "--out", tmp_path / "killed"]
+    flags = ["train", "--edges", trained / "edges.csv", "--epochs", "300", "--patience", "300"]
+    env = environment()
+    killed = [sys.executable, "-c", SAVE_AND_WAIT, *flags, "--out", tmp_path / "killed"]
     with subprocess.Popen(killed, cwd=ROOT, env=env, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (tmp_path / "killed" / runs.PROGRESS).exists():
             time.sleep(0.02)
+        assert process.poll() is None, "the run ended before it could be killed"
         process.kill()
     for name in ("killed", "whole"):
-        if not (tmp_path / name / runs.METRICS).exists():
-            command(*flags, "--out", tmp_path / name)
+        assert not (tmp_path / name / runs.METRICS).exists()
+        command(*flags, "--out", tmp_path / name)
     assert (tmp_path / "killed/metrics.json").read_bytes() == (
         tmp_path / "whole/metrics.json"
     ).read_bytes()

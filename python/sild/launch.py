@@ -23,13 +23,14 @@ def process_group(wanted: str | None) -> Iterator[torch.device]:
     except RuntimeError:
         raise ValueError(f"--device must be like cpu, cuda or cuda:1, got {wanted!r}") from None
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
-    if device.type == "cuda":
+    if device.type != "cpu":
         index = int(os.environ["LOCAL_RANK"]) if ranks > 1 else device.index or 0
-        if index >= torch.cuda.device_count():
+        if index >= torch.get_device_module(device).device_count():
             raise ValueError(
                 f"there is no GPU number {index}: pass --device cpu, or use fewer ranks"
             )
-        torch.cuda.set_device(device := torch.device("cuda", index))
+        device = torch.device(device.type, index)
+        torch.accelerator.set_device_index(index)
     if ranks == 1:
         yield device
         return

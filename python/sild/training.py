@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from .data.graphs import LinkData, NodeData
+from .replay import Replayed
 from .runs import Run
 from .settings import Settings
 from .shards import rank_and_world, total
@@ -77,6 +78,7 @@ def make_task(data: LinkData | NodeData, settings: Settings, device: torch.devic
 
 def _fit(task: Task, run: Run | None, replay: bool, show: bool) -> _Progress:
     settings, step = task.settings, Step(task.model, task.loss, task.settings, replay)
+    validate = Replayed(task.validate, step.recorder)
     modules = nn.ModuleDict({"model": task.model, "objective": task.objective})
     progress, saved = _Progress(modules, step.optimiser), time.monotonic()
     if run is not None and (tensors := run.read_progress()):
@@ -91,7 +93,8 @@ def _fit(task: Task, run: Run | None, replay: bool, show: bool) -> _Progress:
             loss = step()
             task.model.eval()
             with torch.no_grad():
-                progress.record(float(loss), task.validate())
+                score = validate()  # Queued before the host waits for the loss.
+            progress.record(float(loss), float(score))
             bar.set_postfix(loss=progress.losses[-1], val=max(progress.scores), refresh=False)
             bar.update()
             if run is not None and time.monotonic() - saved > _SAVE_EVERY:
@@ -135,7 +138,7 @@ def train(
         settings or Settings(**data.source.defaults),
         torch.device(device or default_device()),
     )
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         task = make_task(data, settings, device)
         run = None if out is None else Run.start(Path(out), data, settings, overwrite)
         progress = _fit(task, run, cuda_graph, progress_bar and rank_and_world()[0] == 0)

@@ -159,8 +159,8 @@ class LinkTask:
         rows, _ = self.model.embed(batch.inputs)
         return join(self.model.score(rows, pairs, features), batch.counts)
 
-    def validate(self) -> float:
-        return float(auc(self._logits(*self.val), self.val[0].target))
+    def validate(self) -> Tensor:
+        return auc(self._logits(*self.val), self.val[0].target)
 
     def _test(self, role: str) -> dict[str, Any]:
         batch, pairs, features = self._evaluation(role, "test")

@@ -89,8 +89,8 @@ class NodeTask:
     def _logits(self, batch: _Batch) -> Tensor:
         return join(self.model(batch.inputs, batch.windows)[0], batch.counts)
 
-    def validate(self) -> float:
-        return float(accuracy(self._logits(self.val), self.val.label))
+    def validate(self) -> Tensor:
+        return accuracy(self._logits(self.val), self.val.label)
 
     def _untrained(self) -> dict[str, Tensor]:
         """A guess for every label: training's commonest class, and the node's previous label."""
