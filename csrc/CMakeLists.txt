@@ -38,7 +38,8 @@ endforeach()
 
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
-  target_sources(_sild_kernels PRIVATE cuda/gather.cu cuda/attention.cu cuda/device.cu)
+  target_sources(_sild_kernels PRIVATE
+    cuda/gather.cu cuda/attention.cu cuda/prepare.cu cuda/stamp_weights.cu cuda/device.cu)
   set_target_properties(_sild_kernels PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
   string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
   target_compile_definitions(_sild_kernels PRIVATE

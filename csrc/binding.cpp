@@ -6,6 +6,7 @@
 #include <sstream>
 #include <vector>
 
+#include "cuda/prepare.h"
 #include "kernels.h"
 
 #ifndef SILD_MODULE
@@ -137,8 +138,16 @@ PYBIND11_MODULE(SILD_MODULE, module) {
 #endif
 #if defined(SILD_CUDA_VERSION) || defined(SILD_EMULATED)
   py::module_ gpu = module.def_submodule("cuda");
-  for_sparse_kernels(
-      [&](const char* name, auto args) { define(gpu, name, cuda::run<decltype(args)>); });
+  auto each = [&](const char* name, auto args) { define(gpu, name, cuda::run<decltype(args)>); };
+  for_sparse_kernels(each);
+  each("edge_keys", EdgeKeys{});
+  each("arrange_edges", ArrangeEdges{});
+  each("plan_hubs", PlanHubs{});
+  each("stamp_survey", StampSurvey{});
+  each("stamp_balance", StampBalance{});
+#endif
+#ifdef SILD_EMULATED
+  gpu.def("launches", [] { return fibers::launches; });
 #endif
 #ifdef SILD_CUDA_VERSION
   gpu.def("probe", cuda::probe);

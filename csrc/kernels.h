@@ -75,23 +75,31 @@ struct SortEdges {
 
 // Fills `Csr`'s `hubs` and `pieces`, and pads them to these sizes.
 struct PlanHubs {
-  const int32_t* ptr;
-  int32_t *hubs, *pieces;
+  int32_t *ptr, *hubs, *pieces;
+  unsigned long long* counter;  // scratch for a GPU
   int32_t num_rows, num_hubs, num_pieces;
-  SILD_FIELDS(ptr, hubs, pieces, num_rows, num_hubs, num_pieces)
+  SILD_FIELDS(ptr, hubs, pieces, counter, num_rows, num_hubs, num_pieces)
+};
+
+// The bits of STAMP-mag's first and last time: in memory if `ends` is given, else by value.
+struct TimeRange {
+  const int64_t* ends;
+  int64_t low, high;
+  SILD_FIELDS(ends, low, high)
 };
 
 struct StampWeights {
   const int32_t* ptr;
   int64_t num_rows;
-  const void* time;  // int64 or double [num_times]
+  const int64_t* time;  // the bits of int64 or double [num_times]
   int64_t num_times;
   const int32_t* time_index;  // [E], where each edge's time is
   bool float_time;
-  const void *target_time, *time_range;  // null for STAMP, given for STAMP-mag
-  int32_t* row;                          // [E]
-  void* weight;                          // A [E]
-  int64_t* distinct;                     // how many times differ; only STAMP counts them
+  const int64_t* target_time;  // null for STAMP, given for STAMP-mag
+  TimeRange time_range;
+  int32_t* row;       // [E]
+  void* weight;       // A [E]
+  int64_t* distinct;  // how many times differ; only STAMP counts them
   SILD_FIELDS(ptr, num_rows, time, num_times, time_index, float_time, target_time, time_range, row,
               weight, distinct)
 };

@@ -82,7 +82,7 @@ def dense_path(device: torch.device) -> str:
 @_constant
 def shared_bytes(device: torch.device) -> int:
     """The most shared memory that one block may use on a GPU."""
-    properties: Any = torch.cuda.get_device_properties(device)
+    properties: Any = torch.get_device_module(device).get_device_properties(device)
     return properties.shared_memory_per_block_optin
 
 
@@ -91,15 +91,22 @@ def on_device(device: torch.device) -> torch.cuda.device:
     return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
+def runs_cuda(like: Tensor) -> bool:
+    """Whether the CUDA kernels serve the tensor."""
+    return sparse_path(like.device) == "cuda"
+
+
 def launch(name: str, like: Tensor, /, **arguments: Any) -> None:
     """Runs a C++ or CUDA kernel for the device and dtype of `like`. Tensors go as pointers."""
     device, tag = like.device, _DTYPE_TAGS.get(like.dtype, 0)
-    if sparse_path(device) == "cpu":
+    if sparse_path(device) == "cuda":
+        stream = torch.cuda.current_stream(device).cuda_stream if like.is_cuda else 0
+        with on_device(device):
+            getattr(native.cuda, name)(arguments, tag, stream)
+    elif like.is_cpu:
         getattr(native.cpu, name)(arguments, tag, torch.get_num_threads())
-        return
-    stream = torch.cuda.current_stream(device).cuda_stream if like.is_cuda else 0
-    with on_device(device):
-        getattr(native.cuda, name)(arguments, tag, stream)
+    else:
+        raise RuntimeError(f"no kernel can run {name} on {device}")
 
 
 def dense(tensor: Tensor) -> Tensor:

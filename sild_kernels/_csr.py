@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _backend
+from ._checks import MAX_INDEX
 
 PIECE: int = _backend.native.piece
 
@@ -34,31 +35,44 @@ def as_argument(csr: list[Tensor]) -> tuple:
     )
 
 
+class _Plan(NamedTuple):
+    """The C++ `PlanHubs`."""
+
+    ptr: Tensor
+    hubs: Tensor
+    pieces: Tensor
+    counter: Tensor | None
+    num_rows: int
+    num_hubs: int
+    num_pieces: int
+
+    @classmethod
+    def blank(cls, ptr: Tensor, num_edges: int, on_gpu: bool) -> "_Plan":
+        """With room for the most hubs and pieces that so many edges can make."""
+        num_hubs = num_edges // (PIECE + 1)
+        num_pieces = num_edges // PIECE + num_hubs
+        hubs, pieces = ptr.new_empty(2, num_hubs + 1), ptr.new_empty(num_pieces)
+        counter = ptr.new_empty(1, dtype=torch.int64) if on_gpu else None
+        return cls(ptr, hubs, pieces, counter, ptr.shape[0] - 1, num_hubs, num_pieces)
+
+
+def needs_host(like: Tensor) -> bool:
+    """Whether no kernel serves the tensor's device, whose graphs the CPU then prepares."""
+    return not like.is_cpu and _backend.sparse_path(like.device) == "reference"
+
+
 def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
     """Cuts the hubs into pieces. `padded` keeps the worst case's sizes and does not synchronise."""
-    num_hubs = col.shape[0] // (PIECE + 1)
-    num_pieces = col.shape[0] // PIECE + num_hubs
-    hubs = ptr.new_empty(2, num_hubs + 1)
-    if _backend.sparse_path(ptr.device) == "cpu":
-        pieces = ptr.new_empty(num_pieces)
-        sizes = {"num_rows": ptr.shape[0] - 1, "num_hubs": num_hubs, "num_pieces": num_pieces}
-        _backend.launch("plan_hubs", ptr, ptr=ptr, hubs=hubs, pieces=pieces, **sizes)
-    else:
-        extra = ptr.diff().sub_(1).div_(PIECE, rounding_mode="trunc")  # pieces after the first
-        row, first = hubs.zero_()
-        row.copy_(torch.nonzero_static(extra, size=num_hubs + 1).view(-1))
-        end = torch.cumsum(extra[row[:-1]].add_(1) * (row[:-1] >= 0), 0, out=first[1:])
-        piece = torch.arange(num_pieces, dtype=torch.int32, device=ptr.device)
-        pieces = torch.searchsorted(end, piece, right=True, out_int32=True)
-    if padded:
-        return Csr(ptr, col, hubs, pieces)
-    num_hubs, num_pieces = torch.stack([(hubs[0] >= 0).sum(), hubs[1, -1]]).tolist()
-    return Csr(ptr, col, hubs[:, : num_hubs + 1].contiguous(), pieces[:num_pieces].clone())
-
-
-def row_starts(sorted_row: Tensor, num_rows: int) -> Tensor:
-    rows = torch.arange(num_rows + 1, dtype=sorted_row.dtype, device=sorted_row.device)
-    return torch.searchsorted(sorted_row, rows, out_int32=True)
+    rows = ptr.cpu() if needs_host(ptr) else ptr
+    blank = _Plan.blank(rows, col.shape[0], _backend.runs_cuda(rows))
+    _backend.launch("plan_hubs", rows, **blank._asdict())
+    hubs, pieces = blank.hubs, blank.pieces
+    if not padded:
+        num_hubs, num_pieces = torch.stack([(hubs[0] >= 0).sum(), hubs[1].max()]).tolist()
+        hubs, pieces = hubs[:, : num_hubs + 1].contiguous(), pieces[:num_pieces].clone()
+    if rows is not ptr:
+        hubs, pieces = hubs.to(ptr.device), pieces.to(ptr.device)
+    return Csr(ptr, col, hubs, pieces)
 
 
 def rows_of(ptr: Tensor, num_edges: int) -> Tensor:
@@ -79,15 +93,74 @@ def edge_numbers(like: Tensor) -> Tensor:
     return torch.arange(like.shape[0], dtype=torch.int32, device=like.device)
 
 
+class Arranged(NamedTuple):
+    csr: Csr  # padded
+    row: Tensor  # [E]
+    value: Tensor  # [E], or empty
+    order: Tensor | None  # [E], the caller's number of each edge; None if none has moved
+
+
+class GpuSort:
+    """A kernel fills `keys`, and `arrange` does the rest. Neither synchronises."""
+
+    def __init__(self, row: Tensor, num_rows: int) -> None:
+        edges = row.shape[0]
+        self.keys = row.new_empty(edges, dtype=torch.int32)
+        self.plan = _Plan.blank(self.keys.new_empty(num_rows + 1), edges, on_gpu=True)
+        # The C++ `EdgeKeys`.
+        self.arguments = {
+            "row": ids_argument(row),
+            "num_edges": edges,
+            "keys": self.keys,
+            "plan": self.plan,
+        }
+
+    def arrange(
+        self, col: Tensor, value: Tensor | None, num_columns: int, in_order: bool = False
+    ) -> Arranged:
+        row, order = (self.keys, None) if in_order else torch.sort(self.keys, stable=True)
+        sorted_col = torch.empty_like(row)
+        sorted_value = col.new_empty(0) if value is None else value.new_empty(row.shape)
+        _backend.launch(
+            "arrange_edges",
+            row,
+            keys=row,
+            order=order,
+            col=ids_argument(col),
+            value=None if value is None else _backend.dense(value),
+            value_bytes=0 if value is None else value.element_size(),
+            num_edges=row.shape[0],
+            num_columns=num_columns,
+            sorted_col=sorted_col,
+            sorted_value=sorted_value,
+            plan=self.plan,
+        )
+        csr = Csr(self.plan.ptr, sorted_col, self.plan.hubs, self.plan.pieces)
+        return Arranged(csr, row, sorted_value, order)
+
+
+def sort_on_gpu(
+    row: Tensor, col: Tensor, value: Tensor | None, num_rows: int, num_columns: int = MAX_INDEX
+) -> Arranged:
+    """Sorts and plans in three launches. An id that is out of range is clamped."""
+    sort = GpuSort(row, num_rows)
+    _backend.launch("edge_keys", row, **sort.arguments)
+    return sort.arrange(col, value, num_columns)
+
+
 def sort_edges(
     row: Tensor, col: Tensor, value: Tensor | None, num_rows: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sorts edges by row, stably. Returns `ptr`, `col` and the 4- or 8-byte `value`, if any."""
+    if needs_host(row):
+        ptr, col, value = sort_edges(
+            row.cpu(), col.cpu(), None if value is None else value.cpu(), num_rows
+        )
+        return ptr.to(row.device), col.to(row.device), value.to(row.device)
+    if _backend.runs_cuda(row):
+        arranged = sort_on_gpu(row, col, value, num_rows)
+        return arranged.csr.ptr, arranged.csr.col, arranged.value
     edges = row.shape[0]
-    if _backend.sparse_path(row.device) != "cpu":
-        row, order = torch.sort(row.int(), stable=True)
-        value = col.new_empty(0) if value is None else value[order]
-        return row_starts(row, num_rows), col.int()[order], value
     size = 0 if value is None else value.element_size()
     ptr = row.new_empty(num_rows + 1, dtype=torch.int32)
     sorted_col = ptr.new_empty(edges)

@@ -1,5 +1,6 @@
 """The weighted sum over prepared or loose edges, and its derivative, the per-edge dot product."""
 
+import math
 from typing import Any
 
 import torch
@@ -100,18 +101,17 @@ def _edge_sum_fake(
 
 
 def _edge_sum(
-    x: Tensor,
-    weight: Tensor,
-    row: Tensor,
-    col: Tensor,
-    num_rows: int,
-    ptr: Tensor | None,
-    checked: bool,
+    x: Tensor, weight: Tensor, row: Tensor, col: Tensor, num_rows: int, csr: list, checked: bool
 ) -> Tensor:
-    (sources, width), on_cpu = x.shape, _backend.sparse_path(x.device) == "cpu"
+    (sources, width), path = x.shape, _backend.sparse_path(x.device)
     if 0 in (sources, num_rows, width):
         return x.new_zeros(num_rows, width)
-    if ptr is None and on_cpu and width <= _WIDEST_SCATTER:
+    if csr:
+        return _gather(x, weight, None, csr, [], None)
+    if path == "cuda":
+        arranged = _csr.sort_on_gpu(row, col, weight, num_rows, sources)
+        return _gather(x, arranged.value, None, list(arranged.csr), [], None)
+    if path == "cpu" and width <= _WIDEST_SCATTER:
         out = weight.new_empty(num_rows, width)
         _backend.launch(
             "scatter",
@@ -129,12 +129,10 @@ def _edge_sum(
         return _backend.cast(out, x.dtype)
     if not checked:
         row, col = row.clamp(0, num_rows - 1), col.clamp(0, sources - 1)
-    if ptr is None:
-        ptr, col, weight = _csr.sort_edges(row, col, weight, num_rows)
-    # Padding costs a GPU idle threads, and the CPU next to nothing.
-    return _gather(
-        x, weight, None, list(_csr.plan(ptr, col, padded=on_cpu or not checked)), [], None
-    )
+    if path == "reference":
+        return reference.weighted_sum(x, torch.stack([col, row]), weight, num_rows)
+    ptr, col, weight = _csr.sort_edges(row, col, weight, num_rows)
+    return _gather(x, weight, None, list(_csr.plan(ptr, col, padded=True)), [], None)
 
 
 def _edge_sum_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
@@ -147,17 +145,18 @@ def _edge_sum_backward(ctx: Any, grad: Tensor) -> tuple:
     x, weight, row, col = ctx.saved_tensors
     grad_x = grad_weight = None
     if ctx.needs_input_grad[0]:
-        grad_x = edge_sum(grad, weight, col, row, ctx.sources, None, ctx.checked)
+        grad_x = edge_sum(grad, weight, col, row, ctx.sources, [], ctx.checked)
     if x is not None:
         grad_weight = dot(grad, x, torch.stack([row, col]), False)
     return grad_x, grad_weight, None, None, None, None, None
 
 
 # out[row[e]] += weight[e] * x[col[e]], for edges that are used once. The ids share a dtype, and
-# the weights are in the accumulator's. Edges that are sorted by row, in int32, may bring their
-# `ptr`. Unless the ids are `checked`, the op stays in bounds for any, and does not synchronise.
+# the weights are in the accumulator's. Edges that are sorted by row may bring their `csr`, which is
+# otherwise empty. Unless the ids are `checked`, the op stays in bounds for any.
+# It never synchronises.
 edge_sum = define(
-    "edge_sum(Tensor x, Tensor weight, Tensor row, Tensor col, SymInt num_rows, Tensor? ptr, "
+    "edge_sum(Tensor x, Tensor weight, Tensor row, Tensor col, SymInt num_rows, Tensor[] csr, "
     "bool checked) -> Tensor",
     _edge_sum,
     _edge_sum_fake,
@@ -170,12 +169,18 @@ def _dot_fake(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Ten
     return a.new_empty(pairs.shape[1], dtype=accumulator(a.dtype))
 
 
+def _check_pairs(a: Tensor, b: Tensor, pairs: Tensor) -> None:
+    _checks.ids("pairs[0]", pairs[0], a.shape[0])
+    _checks.ids("pairs[1]", pairs[1], b.shape[0])
+
+
 def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
     b = a if b is None else b
     left, right = pairs.unbind()
-    if validate:
-        _checks.ids("pairs[0]", left, a.shape[0])
-        _checks.ids("pairs[1]", right, b.shape[0])
+    # A pair that is out of range scores NaN, so a GPU looks at the ids only if one does.
+    check_later = validate and _backend.runs_cuda(a)
+    if validate and not check_later:
+        _check_pairs(a, b, pairs)
     out = _dot_fake(a, b, pairs, validate)
     if _backend.sparse_path(a.device) == "reference":
         return reference.edge_dot(a.to(out.dtype), b.to(out.dtype), pairs)
@@ -195,6 +200,8 @@ def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
             width=a.shape[1],
             out=out,
         )
+    if check_later and math.isnan(out.sum().item()):
+        _check_pairs(a, b, pairs)
     return out
 
 
@@ -206,13 +213,13 @@ def _dot_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
     a, b, pairs = ctx.saved_tensors
     a_rows, b_rows = a.shape[0], (a if b is None else b).shape[0]
-    (left, right), rest = pairs.unbind(), (None, ctx.validated)
+    left, right = pairs.unbind()
     if b is None:  # One table on both sides: a symmetric graph, so one sum.
         row, col = torch.cat([left, right]), torch.cat([right, left])
-        return edge_sum(a, grad.repeat(2), row, col, a_rows, *rest), None, None, None
+        return edge_sum(a, grad.repeat(2), row, col, a_rows, [], ctx.validated), None, None, None
     need_a, need_b = ctx.needs_input_grad[:2]
-    grad_a = edge_sum(b, grad, left, right, a_rows, *rest) if need_a else None
-    grad_b = edge_sum(a, grad, right, left, b_rows, *rest) if need_b else None
+    grad_a = edge_sum(b, grad, left, right, a_rows, [], ctx.validated) if need_a else None
+    grad_b = edge_sum(a, grad, right, left, b_rows, [], ctx.validated) if need_b else None
     return grad_a, grad_b, None, None
 
 

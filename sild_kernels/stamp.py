@@ -11,14 +11,13 @@ from ._backend import accumulator
 from ._gather import edge_sum
 from ._library import untraced
 from ._stamp_edges import StampEdges, read_edges
-from ._stamp_weights import weigh
+from ._stamp_weights import Weighed, weigh
 from .graph import StampGraph, Weights
 
 
 def _read(edge_index: Tensor, node_time: Tensor | None, variant: str, **options: Any) -> StampEdges:
-    """Times are compared in float64, so devices that lack it prepare their graphs on the CPU."""
     _checks.index_pairs("edge_index", edge_index)
-    if edge_index.device.type == "mps":
+    if _csr.needs_host(edge_index):
         edge_index, node_time = edge_index.cpu(), None if node_time is None else node_time.cpu()
         options = {k: v.cpu() if isinstance(v, Tensor) else v for k, v in options.items()}
     return read_edges(edge_index, node_time, variant, **options)
@@ -26,12 +25,22 @@ def _read(edge_index: Tensor, node_time: Tensor | None, variant: str, **options:
 
 @untraced
 def _weigh_once(
-    x: Tensor, edge_index: Tensor, node_time: Tensor | None, variant: str, **options: Any
-) -> tuple[StampEdges, list[Tensor]]:
-    """The edges, and their `ptr`, rows, columns and weights on the device of `x`."""
-    edges = _read(edge_index, node_time, variant, **{"num_sources": x.shape[0], **options})
+    x: Tensor,
+    edge_index: Tensor,
+    node_time: Tensor | None,
+    variant: str,
+    validate: bool,
+    **options: Any,
+) -> tuple[StampEdges, Weighed]:
+    """The edges, and their weights on the device of `x`."""
+    _checks.index_pairs("edge_index", edge_index)
     _checks.device("x", x, "edge_index", edge_index.device)
-    return edges, [each.to(x.device) for each in weigh(edges, accumulator(x.dtype))[:4]]
+    edges = _read(edge_index, node_time, variant, **{"num_sources": x.shape[0], **options})
+    weighed = weigh(edges, accumulator(x.dtype), validate=validate)
+    if _csr.needs_host(x):
+        csr = _csr.Csr(*(each.to(x.device) for each in weighed.csr))
+        weighed = Weighed(csr, weighed.row.to(x.device), weighed.weight.to(x.device))
+    return edges, weighed
 
 
 @untraced
@@ -79,8 +88,9 @@ def stamp_graph(
         bin_width=bin_width,
         time_range=time_range,
     )
-    ptr, row, col, weight, *_ = weigh(edges, torch.float64)
-    ptr_t, col_t, weight_t = _csr.sort_edges(col, row, weight, edges.num_sources)
+    weighed = weigh(edges, torch.float64)
+    ptr, col, weight = weighed.csr.ptr, weighed.csr.col, weighed.weight
+    ptr_t, col_t, weight_t = _csr.sort_edges(col, weighed.row, weight, edges.num_sources)
     return StampGraph(
         _csr.plan(ptr, col),
         _csr.plan(ptr_t, col_t),
@@ -102,9 +112,12 @@ def stamp_weights(
     variant: str = "stamp",
     *,
     dtype: torch.dtype | None = None,
+    validate: bool = True,
     **options: Any,
 ) -> Tensor:
     """`[E]`: each edge's weight, in the caller's order. Takes the options of `stamp_graph`.
+
+    `dtype` is that of the result, and `validate` is as for `stamp_aggregate`.
 
     >>> years = torch.tensor([2019, 2018, 2018, 2017, 2016, 2016])
     >>> stamp_weights(torch.tensor([[0, 2, 3, 4, 5], [1, 1, 1, 1, 1]]), years)
@@ -114,8 +127,11 @@ def stamp_weights(
     if dtype not in _checks.FLOATS:
         raise TypeError(f"dtype must be a floating-point dtype, got {dtype}")
     edges = _read(edge_index, node_time, variant, **options)
-    weight, order = weigh(edges, accumulator(dtype), need_order=True)[3:5]
-    return torch.empty_like(weight).scatter_(0, order.long(), weight).to(edge_index.device, dtype)
+    weighed = weigh(edges, accumulator(dtype), need_order=True, validate=validate)
+    weight = weighed.weight
+    if weighed.order is not None:
+        weight = torch.empty_like(weight).scatter_(0, weighed.order.long(), weight)
+    return weight.to(edge_index.device, dtype)
 
 
 def _refuse_options(**options: Any) -> None:
@@ -135,6 +151,8 @@ def stamp_aggregate(
     edge_index: Tensor | StampGraph,
     node_time: Tensor | None = None,
     variant: str | None = None,
+    *,
+    validate: bool = True,
     **options: Any,
 ) -> Tensor:
     """`out[v] = sum of w(u -> v) * x[u]` with STAMP's weights. A target with no edges gets zeros.
@@ -143,6 +161,8 @@ def stamp_aggregate(
         x: `[N, ...]`, the sources' features.
         edge_index: `[2, E]`, or the result of `stamp_graph`, which then takes no other argument.
         node_time, variant, options: As for `stamp_graph`. `variant` defaults to `"stamp"`.
+        validate: Check the ids and times of an edge list, which synchronises with a GPU once.
+            Without the check, a bad one makes every weight NaN there. The CPU always checks.
 
     Returns:
         `[num_targets, ...]`, in the dtype of `x`.
@@ -167,9 +187,10 @@ def stamp_aggregate(
         out, same_nodes = graph._gather(rows[:-extra] if extra else rows), graph._same_nodes
     else:
         variant = "stamp" if variant is None else variant
-        edges, (ptr, row, col, weight) = _weigh_once(x, edge_index, node_time, variant, **options)
+        edges, weighed = _weigh_once(x, edge_index, node_time, variant, validate, **options)
         extra = _extra_rows(nodes, edges.num_sources, edges.open_sources)
-        out = edge_sum(rows, weight, row, col, edges.num_targets, ptr, True)
+        csr = weighed.csr
+        out = edge_sum(rows, weighed.weight, weighed.row, csr.col, edges.num_targets, [*csr], True)
         same_nodes = edges.same_nodes
     if extra and same_nodes:
         out = torch.nn.functional.pad(out, (0, 0, 0, extra))

@@ -49,8 +49,9 @@ def poisoned_memory():
 
 
 def environment(**changes):
-    """For a child process, which then imports what this one does."""
-    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | changes
+    """For a child process, which then imports what this one does but picks its own tests."""
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_ADDOPTS"}
+    return inherited | {"PYTHONPATH": os.pathsep.join(sys.path)} | changes
 
 
 def real_data(name):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import sild_kernels as sk
+from sild_kernels import _backend
 from support import DTYPES, assert_close, assert_matches, poisoned_memory, random_edges
 
 YEARS = torch.tensor([2019, 2018, 2018, 2017, 2016, 2016])
@@ -103,10 +104,10 @@ def test_many_rows_are_sorted_in_buckets(device):
 
 
 @pytest.mark.parametrize("distinct", [1, 600, 5000, 20_000])
-def test_any_number_of_distinct_times(device, distinct):
+def test_any_number_of_distinct_times(sparse_device, distinct):
     edges = random_edges(40_000, 300, 20_000, hub=9000)
     time = torch.randint(distinct, (40_000,)) * 2**33 - 2**40
-    weights = sk.stamp_weights(edges.to(device), time.to(device), dtype=torch.float64)
+    weights = sk.stamp_weights(edges.to(sparse_device), time.to(sparse_device), dtype=torch.float64)
     assert_close(weights, by_definition(edges[1], time[edges[0]], "stamp"), "weights")
 
 
@@ -156,15 +157,76 @@ def test_a_graph_from_edge_times_allows_later_isolated_nodes():
     assert sk.stamp_aggregate(torch.tensor([3.0, 4.0, 5.0]), graph).tolist() == [0, 3, 0]
 
 
-def test_distinct_times_warn_once():
-    edges = random_edges(2000, 2000, 100)
+def test_distinct_times_warn_once(sparse_device):
+    edges, time = random_edges(2000, 2000, 100).to(sparse_device), torch.arange(2000)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        sk.stamp_graph(edges, torch.arange(2000), bin_width=100)
+        sk.stamp_graph(edges, time.to(sparse_device), bin_width=100)
         assert not caught
         for _ in range(2):
-            sk.stamp_graph(edges, torch.arange(2000))
+            sk.stamp_graph(edges, time.to(sparse_device))
     assert ["bin_width" in str(each.message) for each in caught] == [True]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("per_edge", [False, True])
+@pytest.mark.parametrize("validate", [False, True])
+def test_edges_that_are_sorted_already(sparse_device, variant, per_edge, validate):
+    edges = random_edges(30, 30, 100, hub=200)
+    edges, own = edges[:, edges[1].argsort(stable=True)], torch.randint(6, (30,))
+    time = torch.randint(6, (edges.shape[1],)) if per_edge else own[edges[0]]
+    times = {"target_time": own, **({"edge_time": time} if per_edge else {"node_time": own})}
+    options = {name: value.to(sparse_device) for name, value in times.items()}
+    weights = sk.stamp_weights(
+        edges.to(sparse_device), variant=variant, time_range=(0, 5), validate=validate, **options
+    )
+    assert_close(weights, by_definition(edges[1], time, variant, own, (0, 5)), "weights")
+
+
+def test_times_further_apart_than_int64_holds(sparse_device):
+    time = torch.tensor([-(2**63), 2**63 - 1, 0, 5, -(2**62)])
+    edges = torch.cartesian_prod(torch.arange(5), torch.arange(5)).t()
+    weights = sk.stamp_weights(edges.to(sparse_device), time.to(sparse_device), "mag")
+    assert_close(weights, by_definition(edges[1], time[edges[0]], "mag", time), "weights")
+
+
+BAD_VALUES = [
+    ({"edge_index": torch.tensor([[-100, 0], [1, 1]])}, "edge_index holds the node id -100"),
+    ({"edge_index": torch.tensor([[0, 0], [1, 6]])}, "edge_index holds the node id 6"),
+    ({"edge_index": torch.tensor([[2**32], [1]])}, "node id 4294967296"),
+    ({"edge_index": torch.tensor([[0], [2**32 + 1]])}, "node id 4294967297"),
+    ({"node_time": torch.tensor([1, 2, torch.nan, 4, 5, 6])}, "node_time.*nan at index 2"),
+    ({"node_time": None, "edge_time": torch.full((5,), torch.inf)}, "edge_time.*inf at index 0"),
+    ({"target_time": torch.tensor([0, -torch.inf])}, "target_time.*-inf at index 1"),
+    ({"num_targets": 1}, r"edge_index\[1\] holds the node id 1"),
+    ({"variant": "mag", "time_range": (2017, 2019)}, "node_time holds 2016, outside"),
+    ({"variant": "mag", "time_range": (0.5, 2018.5), "bin_width": 10}, "holds 2019, outside"),
+    ({"variant": "mag", "time_range": (2016, 2019), "target_time": YEARS + 0.5}, "holds 2019.5"),
+]
+
+
+@pytest.mark.parametrize(("change", "message"), BAD_VALUES)
+def test_bad_values_are_named_or_give_nan(sparse_device, change, message):
+    x = torch.ones(6, 2, device=sparse_device, requires_grad=True)
+    arguments = {"edge_index": INTO_ONE, "node_time": YEARS} | change
+    arguments = {k: v.to(x.device) if torch.is_tensor(v) else v for k, v in arguments.items()}
+    with pytest.raises(ValueError, match=message):
+        sk.stamp_aggregate(x, **arguments)
+    if not _backend.runs_cuda(x):
+        with pytest.raises(ValueError, match=message):
+            sk.stamp_aggregate(x, validate=False, **arguments)
+        return
+    out = sk.stamp_aggregate(x, validate=False, **arguments)
+    out.sum().backward()
+    for result in (out, x.grad):
+        assert result.isnan().any()
+        assert not result.nan_to_num().any()
+
+
+def test_edges_with_no_nodes_are_refused(sparse_device):
+    x, edges = torch.ones(0, 2, device=sparse_device), INTO_ONE.to(sparse_device)
+    with pytest.raises(ValueError, match=r"outside \[0, 0\)"):
+        sk.stamp_aggregate(x, edges, x[:, 0], validate=False)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -226,6 +288,27 @@ def test_any_strides_and_alignment(sparse_device, view):
     assert_close(sk.stamp_aggregate(x, edges, time), expected, "out")
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [31, 33, 65, 66, 132, 1031])
+def test_rows_that_are_not_aligned(sparse_device, dtype, width):
+    edges, time = random_edges(9, 9, 30, hub=130), torch.randint(3, (9,))
+    graph = sk.stamp_graph(edges.to(sparse_device), time.to(sparse_device))
+    matrix = as_matrix(edges, by_definition(edges[1], time[edges[0]], "stamp"), 9, 9)
+    x = {"x": torch.randn(9, width)}
+    assert_matches(lambda x: sk.stamp_aggregate(x, graph), matrix.matmul, x, sparse_device, dtype)
+
+
+def test_hubs_of_every_length(sparse_device):
+    lengths = torch.tensor([129, 0, 128, 1100, 256, 257, 2100, 9000, 1])
+    target = torch.repeat_interleave(lengths)
+    edges = torch.stack([torch.randint_like(target, 9), target])[:, torch.randperm(len(target))]
+    time = torch.randint(3, (9,))
+    matrix = as_matrix(edges, by_definition(edges[1], time[edges[0]], "stamp"), 9, 9)
+    loose, x = (edges.to(sparse_device), time.to(sparse_device)), {"x": torch.randn(9, 5)}
+    for graph in (loose, [sk.stamp_graph(*loose)]):
+        assert_matches(lambda x: sk.stamp_aggregate(x, *graph), matrix.matmul, x, sparse_device)  # noqa: B023
+
+
 def test_past_two_to_the_31_elements(sparse_device):
     rows = 2**21 + 1  # Only the last row's page is ever touched.
     x = torch.empty(rows, 1024, dtype=torch.float16, device=sparse_device)
@@ -262,23 +345,17 @@ def test_a_changed_edge_index_changes_the_answer():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"edge_index": torch.tensor([[-100], [0]])}, "edge_index holds the node id -100"),
-        ({"edge_index": torch.tensor([[0], [6]])}, "edge_index holds the node id 6"),
-        ({"edge_index": torch.tensor([[2**32], [0]])}, "node id 4294967296"),
         ({"edge_index": INTO_ONE.float()}, "edge_index must have one of the dtypes.*float32"),
         ({"edge_index": INTO_ONE.t()}, r"edge_index must have shape \[2, E\], got \[5, 2\]"),
         ({"x": torch.ones(6, 2, device="meta")}, "x is on meta but edge_index is on cpu"),
         ({"x": torch.ones(6, 2, dtype=torch.long)}, "x must have one of.*int64"),
         ({"node_time": YEARS[:5]}, r"node_time must have shape \[6\], got \[5\]"),
-        ({"node_time": torch.tensor([1, 2, torch.nan, 4, 5, 6])}, "node_time.*nan at index 2"),
         ({"node_time": None}, "node_time or edge_time is needed"),
         ({"edge_time": YEARS[:5]}, "not both"),
         ({"variant": "mean"}, "variant.*'mean'"),
         ({"bin_width": 0}, "bin_width.*0"),
-        ({"num_targets": 1}, r"edge_index\[1\] holds the node id 1"),
         ({"variant": "mag", "target_time": YEARS[:2]}, "needs time_range"),
         ({"variant": "mag", "num_targets": 2}, "needs target_time"),
-        ({"variant": "mag", "time_range": (2017, 2019)}, "node_time holds 2016, outside"),
     ],
 )
 def test_bad_arguments_are_named(change, message):

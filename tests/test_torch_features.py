@@ -8,6 +8,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -201,7 +202,11 @@ def test_the_reference_serves_a_device_with_no_kernels(monkeypatch, name):
     expected = results(*cases("cpu")[name])
     monkeypatch.setattr(_backend, "sparse_path", lambda device: "reference")
     monkeypatch.setattr(_backend, "dense_path", lambda device: "reference")
-    monkeypatch.setattr(_backend, "launch", None)
+    # The CPU prepares the graphs of such a device, and runs nothing else.
+    preparing = {
+        k: getattr(_backend.native.cpu, k) for k in ("sort_edges", "plan_hubs", "stamp_weights")
+    }
+    monkeypatch.setattr(_backend.native, "cpu", types.SimpleNamespace(**preparing))
     torch.manual_seed(0)
     assert_all_close(results(*cases("cpu")[name]), expected)
 

@@ -1,12 +1,11 @@
 // The weights of STAMP and STAMP-mag, for edges that are sorted by row.
 //
 // A thread owns a range of rows. It is bound by looking up each edge's time.
-#include <cmath>
 #include <memory>
 #include <utility>
 
 #include "cpu/parallel.h"
-#include "kernels.h"
+#include "stamp.h"
 
 namespace sild::scalar {
 namespace {
@@ -21,10 +20,8 @@ struct ByEdge {
   const int32_t* index;
   int64_t last;
 
-  ByEdge(const StampWeights& args, const void* values)
-      : values(static_cast<const Value*>(values)),
-        index(args.time_index),
-        last(args.ptr[args.num_rows] - 1) {}
+  ByEdge(const StampWeights& args, const Value* values)
+      : values(values), index(args.time_index), last(args.ptr[args.num_rows] - 1) {}
 
   SILD_INLINE Value operator[](int64_t edge) const {
     __builtin_prefetch(values + index[std::min(edge + kAhead, last)]);
@@ -33,7 +30,7 @@ struct ByEdge {
 };
 
 // Gives equal times equal codes, from 0 up, and returns how many there are.
-int32_t encode(const uint64_t* time, int64_t count, int32_t* code) {
+int32_t encode(const int64_t* time, int64_t count, bool is_float, int32_t* code) {
   struct Slot {
     uint64_t time;
     int32_t code = -1;
@@ -41,14 +38,15 @@ int32_t encode(const uint64_t* time, int64_t count, int32_t* code) {
   int bits = 10;  // Mostly empty for years or days, which keeps the probing branch predictable.
   std::vector<Slot> table(1 << bits);
   auto find = [&](uint64_t key) -> Slot& {
-    uint64_t at = (key ^ key >> 32) * 0x9e3779b97f4a7c15 >> (64 - bits);
+    uint64_t at = scatter_bits(key) >> (64 - bits);
     while ((table[at].code >= 0) & (table[at].time != key)) at = (at + 1) & (table.size() - 1);
     return table[at];
   };
   int32_t distinct = 0;
   for (int64_t i = 0; i < count; ++i) {
-    Slot& slot = find(time[i]);
-    if (slot.code < 0) slot = {time[i], distinct++};
+    const uint64_t key = time_key(time[i], is_float);
+    Slot& slot = find(key);
+    if (slot.code < 0) slot = {key, distinct++};
     code[i] = slot.code;
     if (uint64_t(distinct) * 2 <= table.size()) continue;
     bits += 2;
@@ -92,7 +90,7 @@ struct Buckets {
       cell[e] = int32_t((row[e] - first) * times) + code[begin + e];
     for (int64_t e = 0; e < count; ++e) buckets[row[e] - first] += size[cell[e]]++ == 0;
     for (int64_t e = 0; e < count; ++e)
-      weight[e] = A(int64_t(size[cell[e]]) * buckets[row[e] - first]);
+      weight[e] = stamp_divisor<A>(size[cell[e]], buckets[row[e] - first]);
     for (int64_t e = 0; e < count; ++e) weight[e] = 1 / weight[e];
     for (int64_t e = 0; e < count; ++e) size[cell[e]] = 0;
   }
@@ -104,17 +102,14 @@ struct Buckets {
 
 template <class A, class Time>
 void mag_rows(const StampWeights args, int64_t first, int64_t last) {
-  const ByEdge<Time> times(args, args.time);
-  const Time* range = static_cast<const Time*>(args.time_range);
+  const ByEdge<int64_t> times(args, args.time);
   A* weight = static_cast<A*>(args.weight);
   for (int64_t row = first; row < last; ++row) {
     const int64_t begin = args.ptr[row], end = args.ptr[row + 1];
-    const Time own = static_cast<const Time*>(args.target_time)[row];
-    const Time reach = std::min(range[1] - own, own - range[0]);
+    const MagTarget<Time> target(args.target_time[row], args.time_range);
     int64_t total = 0;
     for (int64_t e = begin; e < end; ++e) {
-      const Time gap = std::abs(times[e] - own);
-      const int share = 2 - ((gap > 0) & (gap <= reach));
+      const int share = target.share(times[e]);
       weight[e] = share, total += share;
     }
     const A scale = 1 / A(total);
@@ -149,8 +144,7 @@ void stamp_weights(const StampWeights& args, int threads) {
   }
   const std::unique_ptr<int32_t[]> codes(new int32_t[args.num_times]);
   prefer_huge_pages(codes.get(), args.num_times * 4);
-  // Equal times have equal bits.
-  *args.distinct = encode(static_cast<const uint64_t*>(args.time), args.num_times, codes.get());
+  *args.distinct = encode(args.time, args.num_times, args.float_time, codes.get());
   for_rows(args, threads, [&] { return Buckets<A>{args, {args, codes.get()}, *args.distinct}; });
 }
 

@@ -8,11 +8,13 @@
 #include <initializer_list>
 #include <stdexcept>
 
+#include "cuda/tuning.h"
 #include "hubs.h"
 
 namespace sild::cuda {
 
-constexpr int kThreads = 256, kWarp = 32;
+constexpr int kThreads = kTuning.threads, kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr int64_t kMostBlocksInY = 65535;
 
 #ifndef SILD_EMULATED
@@ -31,7 +33,7 @@ int64_t cache_bytes();
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The smallest power of two that covers `count`, up to a warp.
-inline int team_size(int64_t count) {
+__host__ __device__ inline int team_size(int64_t count) {
   int size = 1;
   while (size < count && size < kWarp) size *= 2;
   return size;
@@ -82,6 +84,20 @@ struct Values {
   }
 };
 
+// Rows a stride apart. With the stride in bytes and no sign, finding one takes two instructions.
+template <class T>
+struct Rows {
+  const char* first;
+  uint64_t stride;
+
+  SILD_INLINE Rows(const T* first, int64_t stride)
+      : first(reinterpret_cast<const char*>(first)), stride(stride * sizeof(T)) {}
+
+  SILD_INLINE const T* operator[](uint32_t row) const {
+    return reinterpret_cast<const T*>(first + row * stride);
+  }
+};
+
 // Calls `body(T{}, count)` with the widest pack, up to 16 bytes, that the operands are aligned to.
 template <class T, int kCount = 16 / sizeof(T), class Body>
 void with_pack(int64_t width, std::initializer_list<Strided> operands, Body body) {
@@ -109,7 +125,7 @@ struct Team {
 
   SILD_INLINE explicit Team(int size) : size(size), rank(threadIdx.x & (size - 1)) {
     const int lane = (threadIdx.y * blockDim.x + threadIdx.x) % kWarp;
-    mask = 0xffffffffu >> (kWarp - size) << (lane - rank);
+    mask = kAllLanes >> (kWarp - size) << (lane - rank);
   }
 
   template <class A>
@@ -156,8 +172,9 @@ SILD_INLINE void for_edges(const Csr& csr, const Span& span, Fetch fetch, Use us
   const int count = span.end - span.begin;
   for (int done = 0; done < count; done += kInFlight) {
     const int32_t first = span.begin + done;
-    int32_t columns[kInFlight];
-    decltype(fetch(0, 0)) fetched[kInFlight];
+    // Left uninitialised, these would stay alive across rounds, and the loads would wait in turn.
+    int32_t columns[kInFlight] = {};
+    decltype(fetch(0, 0)) fetched[kInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (done + i < count) columns[i] = csr.col[first + i];
@@ -173,28 +190,30 @@ SILD_INLINE void for_edges(const Csr& csr, const Span& span, Fetch fetch, Use us
   }
 }
 
-// A team owns one item of one hub. It is bound by the latency of its hub's chain of pieces.
+// A warp owns some items of one hub at a time, and a team of its lanes one item. It is bound by the
+// latency of the hub's chain of pieces, so the longer that is, the larger the team.
 template <class Merge>
-static __global__ void merge_kernel(Csr csr, int64_t items, int size, Merge merge) {
-  if (own_task() >= csr.num_hubs) return;
-  const Hub hub(csr, own_task());
-  if (hub.row < 0) return;
-  const Team team(size);
-  const int64_t teams = blockDim.x / size;
-  for (int64_t item = blockIdx.y * teams + threadIdx.x / size; item < items;
-       item += gridDim.y * teams) {
-    merge(hub, item, team);
+static __global__ void __launch_bounds__(kThreads)
+    merge_kernel(Csr csr, int64_t items, Merge merge) {
+  constexpr int kPiecesInALane = 4;
+  for (int64_t task = own_task(); task < csr.num_hubs; task += gridDim.x * blockDim.y) {
+    const Hub hub(csr, task);
+    if (hub.row < 0) return;  // The rest is padding too.
+    const Team team(team_size((hub.last - hub.first) / kPiecesInALane));
+    const int teams = kWarp / team.size;
+    for (int64_t item = blockIdx.y * teams + threadIdx.x / team.size; item < items;
+         item += gridDim.y * teams) {
+      merge(hub, item, team);
+    }
   }
 }
 
 template <class Merge>
 void merge_hubs(const Csr& csr, int64_t items, uintptr_t stream, Merge merge) {
   if (csr.num_hubs == 0) return;
-  // At least four lanes, since one giant can hide among many small hubs.
-  const int size = team_size(std::max(4, csr.num_pieces / csr.num_hubs / 4));
-  const int64_t teams = std::min<int64_t>(items, kThreads / size);
-  const Shape shape(csr.num_hubs, teams * size, ceil_div(items, teams));
-  launch(merge_kernel<Merge>, shape.grid, shape.block, stream, csr, items, size, merge);
+  Shape shape(csr.num_hubs, kWarp, std::min<int64_t>(items, kWarp));
+  shape.grid.x = std::min(shape.grid.x, kTuning.merge_blocks / shape.grid.y);
+  launch(merge_kernel<Merge>, shape.grid, shape.block, stream, csr, items, merge);
 }
 
 }  // namespace sild::cuda

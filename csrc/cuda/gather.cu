@@ -5,35 +5,74 @@
 
 namespace sild::cuda {
 
-// A thread owns one pack of one row or piece, and adds its edges in order. Neighbouring threads
+constexpr int kGatherInFlight = kTuning.gather_in_flight;
+
+template <class T, class Sum>
+SILD_INLINE void write_sum(const Gather& args, const Span& span, int64_t feature, Sum sum) {
+  if (span.is_piece()) {
+    sum.write_each(static_cast<Acc<T>*>(args.partial) + span.piece * args.width + feature);
+  } else {
+    if (args.bias) sum.add(Acc<T>(1), sum.fetch(static_cast<const T*>(args.bias) + feature));
+    sum.write(static_cast<T*>(args.out) + span.row * args.width + feature);
+  }
+}
+
+// How a row is dealt to lanes. Rows that are not aligned to 16 bytes have narrow packs, and there
+// a lane takes kPacks of them, which share the work of reading an edge and finding its source.
+template <class T, int kCount, int kPacks>
+struct Dealing {
+  // Neighbouring lanes read two whole sectors together, and a lane's packs lie that far apart.
+  static constexpr int kApart = 64 / sizeof(T), kLanes = kApart / kCount;
+
+  static SILD_INLINE int64_t first_feature(int64_t lane) {
+    return kPacks == 1 ? lane * kCount : lane / kLanes * kApart * kPacks + lane % kLanes * kCount;
+  }
+
+  static int64_t lanes(int64_t width) {
+    const int64_t rest = width % (kApart * kPacks) / kCount;
+    return width / (kApart * kPacks) * kLanes + std::min<int64_t>(rest, kLanes);
+  }
+};
+
+// A thread owns some packs of one row or piece, and adds its edges in order. Neighbouring threads
 // read one source row together. It is bound by those reads, so it keeps several in flight.
-template <class T, int kCount>
+template <class T, int kCount, int kPacks>
 static __global__ void __launch_bounds__(kThreads) gather_kernel(Gather args) {
   using A = Acc<T>;
-  constexpr int kInFlight =
-      sizeof(Pack<T, kCount>) == 16 ? 4 : 8;  // Wide packs take more registers.
+  using Sum = Values<A, kCount>;
+  using Deal = Dealing<T, kCount, kPacks>;
+  constexpr bool kSmall = kPacks == 1 && sizeof(Pack<T, kCount>) < 16;
   struct Edge {
-    Pack<T, kCount> x;
+    Pack<T, kCount> x[kPacks];
     A weight;
   };
   Span span;
   if (!own_span(args.csr, span)) return;
   const A* weight = static_cast<const A*>(args.weight);
   const T* block = args.x.at<T>(span.row / int32_t(args.block_rows));
-  for (int64_t f = (int64_t(blockIdx.y) * blockDim.x + threadIdx.x) * kCount; f < args.width;
-       f += int64_t(gridDim.y) * blockDim.x * kCount) {
-    Values<A, kCount> sum;
-    for_edges<kInFlight>(
+  for (int64_t lane = blockIdx.y * blockDim.x + threadIdx.x;; lane += gridDim.y * blockDim.x) {
+    const int64_t first = Deal::first_feature(lane), left = args.width - first;
+    if (left <= 0) return;
+    const int packs = left >= kPacks * Deal::kApart ? kPacks : (int(left) - 1) / Deal::kApart + 1;
+    const Rows<T> sources(block + first, args.x.row_stride);
+    Sum sums[kPacks];
+    for_edges<(kSmall ? 2 : 1) * kGatherInFlight>(
         args.csr, span,
         [&](int32_t e, int32_t u) {
-          return Edge{sum.fetch(block + u * args.x.row_stride + f), weight ? weight[e] : A(1)};
+          Edge edge = {{}, weight ? weight[e] : A(1)};
+#pragma unroll
+          for (int i = 0; i < kPacks; ++i) {
+            if (i == 0 || i < packs) edge.x[i] = Sum::fetch(sources[u] + i * Deal::kApart);
+          }
+          return edge;
         },
-        [&](int32_t, const Edge& edge) { sum.add(edge.weight, edge.x); });
-    if (span.is_piece()) {
-      sum.write_each(static_cast<A*>(args.partial) + span.piece * args.width + f);
-    } else {
-      if (args.bias) sum.add(A(1), sum.fetch(static_cast<const T*>(args.bias) + f));
-      sum.write(static_cast<T*>(args.out) + span.row * args.width + f);
+        [&](int32_t, const Edge& edge) {
+#pragma unroll
+          for (int i = 0; i < kPacks; ++i) sums[i].add(edge.weight, edge.x[i]);
+        });
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      if (i == 0 || i < packs) write_sum<T>(args, span, first + i * Deal::kApart, sums[i]);
     }
   }
 }
@@ -52,33 +91,39 @@ struct MergeGather {
   }
 };
 
-// How many packs of a row one pass over the graph takes. Where sources are read many times and
-// do not fit in L2, a column panel that does fit is worth reading the edges again.
-static int64_t panel_packs(const Gather& args, int64_t packs, int64_t pack_bytes) {
-  constexpr int64_t kLine = 128, kLeastReuse = 4;
-  int64_t most = kThreads;
-  const int64_t blocks = args.csr.num_rows / args.block_rows;
-  if (args.source_rows > 0 && args.csr.num_edges >= kLeastReuse * blocks * args.source_rows) {
-    // Half of L2, because the edges and the output pass through it too.
-    const int64_t lines = cache_bytes() / 2 / args.source_rows / kLine;
-    if (lines > 0 && lines * kLine < packs * pack_bytes)
-      return std::min(most, lines * kLine / pack_bytes);
+// How many lanes, of `lane_bytes` each, one pass over the graph takes. Where sources are read many
+// times and do not fit in L2, a column panel that does fit is worth reading the edges again.
+static int64_t panel_lanes(const Gather& args, int64_t lanes, int64_t lane_bytes) {
+  constexpr int64_t kLine = 128;
+  const int64_t most = kThreads, sources = args.csr.num_rows / args.block_rows * args.source_rows;
+  if (sources > 0 && args.csr.num_edges >= kTuning.panel_reuse * sources) {
+    const int64_t lines = cache_bytes() * kTuning.panel_percent / 100 / args.source_rows / kLine;
+    if (lines > 0 && lines * kLine < lanes * lane_bytes) {
+      return std::min(most, lines * kLine / lane_bytes);
+    }
   }
-  return ceil_div(packs, ceil_div(packs, most));
+  return ceil_div(lanes, ceil_div(lanes, most));
+}
+
+template <class T, int kCount, int kPacks>
+static void launch_gather(const Gather& args, uintptr_t stream) {
+  const int64_t all = Dealing<T, kCount, kPacks>::lanes(args.width);
+  const int64_t lanes = panel_lanes(args, all, sizeof(T) * kCount * kPacks);
+  const Shape shape(tasks_of(args.csr), lanes, ceil_div(all, lanes));
+  launch(gather_kernel<T, kCount, kPacks>, shape.grid, shape.block, stream, args);
+  merge_hubs(args.csr, args.width, stream, MergeGather<T>{args});
 }
 
 template <>
 void run(const Gather& args, Dtype dtype, uintptr_t stream) {
-  with_pack(dtype, args.width, {args.x, {args.out, 0, 0}, {args.bias, 0, 0}},
-            [&](auto type, auto count) {
-              using T = decltype(type);
-              constexpr int kCount = decltype(count)::value;
-              const int64_t packs = args.width / kCount,
-                            lanes = panel_packs(args, packs, kCount * sizeof(T));
-              const Shape shape(tasks_of(args.csr), lanes, ceil_div(packs, lanes));
-              launch(gather_kernel<T, kCount>, shape.grid, shape.block, stream, args);
-              merge_hubs(args.csr, args.width, stream, MergeGather<T>{args});
-            });
+  const std::initializer_list<Strided> operands = {args.x, {args.out, 0, 0}, {args.bias, 0, 0}};
+  with_pack(dtype, args.width, operands, [&](auto type, auto count) {
+    using T = decltype(type);
+    constexpr int kCount = decltype(count)::value;
+    constexpr int kPacks = std::min<int>(16 / sizeof(Pack<T, kCount>), kTuning.narrow_packs);
+    const bool wide = args.width >= 2 * Dealing<T, kCount, kPacks>::kApart;
+    (wide ? launch_gather<T, kCount, kPacks> : launch_gather<T, kCount, 1>)(args, stream);
+  });
 }
 
 // A team owns one pair. It is bound by reading the two rows.

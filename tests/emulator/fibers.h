@@ -1,5 +1,6 @@
 // Runs a CUDA kernel's own source on the host. Each thread of a block is a fiber, which gives way
-// to the others at a shuffle. The kernels use no shared memory, so there is no other barrier.
+// to the others at a warp's exchange or an atomic. The kernels use no shared memory, so there is no
+// other barrier.
 #pragma once
 
 #define SILD_EMULATED
@@ -12,6 +13,7 @@
 #include <cstring>
 #include <functional>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 inline uint3 threadIdx, blockIdx;
@@ -19,11 +21,9 @@ inline dim3 blockDim, gridDim;
 
 namespace fibers {
 
-// What a lane has offered to its shuffles. A partner can be at most one shuffle behind.
 struct Lane {
-  uint64_t values[2];
-  unsigned masks[2];
-  int64_t shuffles = 0;
+  uint64_t offered, received;
+  unsigned waits_for = 0;  // the mask of the exchange that it is in
   bool finished = false;
 };
 
@@ -39,7 +39,7 @@ inline Fiber* current;
 inline ucontext_t scheduler;
 inline std::function<void()> body;
 inline const char* fault;
-inline int64_t progress;
+inline int64_t progress, launches;
 
 inline void yield() { swapcontext(&current->context, &scheduler); }
 
@@ -83,39 +83,89 @@ inline void run_block(bool reversed) {
     std::vector<Fiber*> round;
     round.swap(waiting);
     for (Fiber* fiber : round) resume(fiber);
-    if (progress == before) fault = "a shuffle waits for a lane that never comes";
+    if (progress == before) fault = "an exchange waits for a lane that never comes";
   }
   if (fault) throw std::runtime_error(fault);
+}
+
+// Waits for every lane of `mask` to offer a value with that same mask. Each then receives
+// `resolve(warp, lane)`, which reads the offers of the warp's lanes.
+template <class T, class Resolve>
+uint64_t exchange(unsigned mask, T value, Resolve resolve) {
+  const int own = current->thread % 32, first = current->thread - own;
+  Lane* warp = &lanes[first];
+  if (!(mask >> own & 1)) fault = "a lane is not in the mask";
+  warp[own].offered = 0, warp[own].waits_for = mask, ++progress;
+  std::memcpy(&warp[own].offered, &value, sizeof value);
+  bool complete = true;
+  for (unsigned rest = mask; rest && complete; rest &= rest - 1) {
+    const int lane = __builtin_ctz(rest);
+    complete = first + lane < int(lanes.size()) && warp[lane].waits_for == mask;
+  }
+  for (unsigned rest = complete ? mask : 0; rest; rest &= rest - 1) {
+    const int lane = __builtin_ctz(rest);
+    warp[lane].received = resolve(warp, lane), warp[lane].waits_for = 0;
+  }
+  while (warp[own].waits_for) yield();
+  return warp[own].received;
+}
+
+// The lanes of `mask` that offered `value`.
+inline unsigned offering(const Lane* warp, unsigned mask, uint64_t value) {
+  unsigned found = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    if (mask >> lane & 1 && warp[lane].offered == value) found |= 1u << lane;
+  }
+  return found;
+}
+
+// The other threads get a turn first, so what this one has read may be out of date.
+template <class T, class Update>
+T atomic(T* address, Update update) {
+  ++progress, yield(), ++progress;
+  return std::exchange(*address, update(*address));
 }
 
 }  // namespace fibers
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int step) {
-  using namespace fibers;
-  const int own = current->thread, warp = own / 32 * 32;
-  const int64_t number = ++lanes[own].shuffles, slot = number % 2;
-  std::memcpy(&lanes[own].values[slot], &value, sizeof value);
-  lanes[own].masks[slot] = mask, ++progress;
-  if (!(mask >> own % 32 & 1) || !(mask >> (own ^ step) % 32 & 1))
-    fault = "a lane is not in the mask";
-  for (int lane = warp; lane < warp + 32; ++lane) {
-    if (!(mask >> lane % 32 & 1)) continue;
-    while (lane >= int(lanes.size()) || lanes[lane].shuffles < number) yield();
-    if (lanes[lane].masks[slot] != mask) fault = "lanes disagree about a shuffle's mask";
-  }
-  std::memcpy(&value, &lanes[own ^ step].values[slot], sizeof value);
+  const uint64_t bits = fibers::exchange(mask, value, [=](const fibers::Lane* warp, int lane) {
+    if (!(mask >> (lane ^ step) & 1)) fibers::fault = "a lane reads one outside the mask";
+    return fibers::fault ? 0 : warp[lane ^ step].offered;
+  });
+  std::memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  return fibers::exchange(mask, vote, [=](auto* warp, int) { return offering(warp, mask, 1); });
+}
+
+inline unsigned __match_any_sync(unsigned mask, unsigned long long value) {
+  return fibers::exchange(
+      mask, value, [=](auto* warp, int lane) { return offering(warp, mask, warp[lane].offered); });
+}
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+// On integers only: with floats, the order of the threads would show in the result.
+template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
+T atomicAdd(T* address, T value) {
+  return fibers::atomic(address, [=](T old) { return old + value; });
+}
+
+inline int atomicCAS(int* address, int expected, int value) {
+  return fibers::atomic(address, [=](int old) { return old == expected ? value : old; });
 }
 
 namespace sild::cuda {
 
-// Every other launch runs its blocks and threads backwards, so a kernel that depends on their
-// order cannot give the same bits twice.
+// Half of the launches run their blocks and threads backwards, in a pattern with no period, so a
+// kernel that depends on their order cannot keep giving the same bits.
 template <class... Args>
 void launch(void (*kernel)(Args...), dim3 grid, dim3 block, uintptr_t, Args... args) {
-  static bool reversed = false;
-  reversed = !reversed;
+  const bool reversed = __builtin_parityll(++fibers::launches);
   const unsigned threads = block.x * block.y * block.z;
   if (!grid.x || !grid.y || grid.y > 65535 || !threads || threads > 256 || block.z * grid.z != 1) {
     throw std::runtime_error("invalid launch configuration");

@@ -3,9 +3,12 @@
 
 #include "fibers.h"
 //
-#include "binding.cpp"
 #include "cuda/attention.cu"
 #include "cuda/gather.cu"
+#include "cuda/prepare.cu"
+#include "cuda/stamp_weights.cu"
+// Last, since a kernel must be specialised before the binding names it.
+#include "binding.cpp"
 
 // Small enough for test graphs to be gathered in column panels.
 int64_t sild::cuda::cache_bytes() { return 32 << 10; }
