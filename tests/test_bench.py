@@ -166,6 +166,7 @@ def test_real_graphs_are_listed_when_absent():
     ],
 )
 def test_graph_file_forms(tmp_path, text):
+    pytest.importorskip("polars")
     (tmp_path / "edges.csv").write_bytes(text.encode())
     assert files.read_edge_list(tmp_path / "edges.csv").tolist() == [[1, 3], [2, 4], [7, 8]]
 
@@ -177,16 +178,17 @@ def test_graph_file_forms(tmp_path, text):
         ("--workload nothing", None, "arxiv-like"),
         ("--shape nodes=-3", None, "'nodes=-3'"),
         ("--device tpu", None, "no device 'tpu'"),
-        ("--graph edges.csv", "1,2,10,7\n", "line 1 has 4 columns"),
-        ("--graph edges.csv", "1,2,7\n1,2,7.5\n", "line 2 is not whole numbers"),
-        ("--graph edges.csv", "1,2,7\n#N/A,2,7\n", "line 2 is not whole numbers"),
-        ("--graph edges.csv", "a,b,c\n1,2,7\n", "src or source"),
-        ("--graph edges.csv", "\n", "no edges"),
+        ("--graph edges.csv", "1,2,10,7,3\n", "cannot tell the time"),
+        ("--graph edges.csv", "1,2,7\n1,2,soon\n", "line 2, column 3"),
+        ("--graph edges.csv", "a,b,c\n1,2,7\n", "cannot tell the source"),
+        ("--graph edges.csv", "\n", "no rows"),
         ("report edges.csv", "{}", "as a saved run"),
     ],
 )
 def test_bad_input_is_named(arguments, text, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if "--graph" in arguments:
+        pytest.importorskip("polars")
     if text:
         Path("edges.csv").write_text(text)
     with pytest.raises(SystemExit, match="2"):

@@ -103,7 +103,9 @@ def test_trajectory_completion_only_feeds_the_newer_node():
     timed = split_by_time(
         torch.zeros(3, 1), torch.tensor([[2], [0]]), torch.tensor([0, 1, 3]), torch.zeros(3), 0, 1
     )
-    (source, target), snapshot, _ = complete_trajectories(timed, history=2).messages(range(4))
+    (source, target), snapshot, _ = complete_trajectories(
+        timed.x, timed.edge_index, timed.time, 2
+    ).messages(range(4))
     messages = sorted(zip(snapshot.tolist(), source.tolist(), target.tolist(), strict=True))
     assert messages == [(1, 0, 2), (2, 0, 2), (3, 0, 2), (3, 2, 0)]
 
@@ -130,6 +132,8 @@ def test_didas_files(tmp_path, name, length, tested):
     assert (data.graph.targets is not None) == (name == "dida-yelp")
     assert len(metrics["by_snapshot"]) == tested
     assert metrics["test_links"]["scored"] == 7 * tested
+    with pytest.raises(ValueError, match=f"has {length} snapshots.*another data set's"):
+        sild.load("dida-yelp" if name == "dida-collab" else "dida-collab", tmp_path / "file")
 
 
 def test_a_dida_file_cannot_run_code(tmp_path):

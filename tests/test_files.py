@@ -14,13 +14,13 @@ import pytest
 
 from sild import files
 from sild.files import EdgeOptions, Timeline
+from sild.files.cuts import Past
 from support import ROOT, real_data
 
 ROWS = [("007", "NA", "2020"), ("7", "Zoë", "2021"), (str(2**60), "007", "2021")]
 HEAD = "src,dst,time\n"
 BODY = "".join(",".join(row) + "\n" for row in ROWS)
 CLEAN = HEAD + BODY
-KNOWN = pl.Series(["a", "b", "c"])
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def save(tmp_path):
 
 @pytest.fixture
 def read(save):
-    def read(content, ids=None, timeline=None, **options):
-        return files.read_events(save(content), EdgeOptions(**options), ids, timeline)
+    def read(content, past=None, **options):
+        return files.read_events(save(content), EdgeOptions(**options), past)
 
     return read
 
@@ -81,7 +81,7 @@ def test_parquet_keeps_large_ids_and_dates(tmp_path):
     pl.DataFrame({"u": [2**60, 1], "v": [2**60 + 1, 2], "t": days}).write_parquet(tmp_path / "e")
     events = files.read_events(tmp_path / "e", EdgeOptions(every="month"))
     assert rows_of(events) == [(str(2**60), str(2**60 + 1), "2024-01"), ("1", "2", "2024-02")]
-    assert events.targets.tolist() == [False, True, False, True]
+    assert events.nodes.targets.tolist() == [False, True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_dates(read, time):
 @pytest.mark.parametrize(
     ("times", "options", "snapshots", "newer", "continued"),
     [
-        ([3, 0, 1], {}, [3, 0, 1], [5], [5]),
+        ([3, 0, 1, 2], {}, [3, 0, 1, 2], [5], [5]),
         ([2001, 2005, 2012], {}, [0, 1, 2], [2030, 2012, 2013], [4, 2, 3]),
         ([2001, 2005], {"every": "year"}, [0, 4], [2007], [6]),
         ([0, 5, 6, 10], {"snapshots": 2}, [0, 0, 1, 1], [10, 11, 21], [1, 2, 4]),
@@ -135,7 +135,8 @@ def test_cuts_continue_into_a_newer_file(read, times, options, snapshots, newer,
     assert old.num_snapshots == max(snapshots) + 1
     timeline = Timeline.from_json(json.loads(json.dumps(old.timeline.to_json())))
     assert timeline == old.timeline
-    new = read(at(*newer).replace("a;", "A;"), old.ids, timeline, **options)
+    past = Past(old.nodes, timeline, np.unique(old.snapshot), allow_gap=True)
+    new = read(at(*newer).replace("a;", "A;"), past, **options)
     assert new.snapshot.tolist() == continued
     assert new.num_snapshots == max(continued) + 1
     assert new.ids.to_list() == ["a", "b", "A"]
@@ -172,7 +173,6 @@ def test_node_numbers_do_not_depend_on_later_rows(read):
         (at("2024-01-01", "2024-02-30"), {}, "line 3, column time: '2024-02-30'"),
         (at("2.019", "2.020"), {}, "thousands separator"),
         (at("1.08204E+09"), {}, "rounded by a spreadsheet"),
-        (CLEAN, {"timeline": Timeline(1, False, 2021, 2021, values=(2021,))}, "line 2.*before"),
     ],
 )
 def test_errors_name_the_place(read, content, options, message):
@@ -184,7 +184,8 @@ def test_uncut_times_are_refused_but_inspected(save):
     path = save(at(*range(10**9, 10**9 + 300 * 50_000, 50_000)))
     with pytest.raises(ValueError, match=r"300 distinct times.*--every week \(26 snapshots\)"):
         files.read_events(path)
-    summary, text = files.inspect(path)
+    events = files.scan_events(path)
+    summary, text = events.summary(), events.describe()
     assert (summary["nodes"], summary["events"], summary["snapshots"]) == (2, 300, 300)
     assert "--every week" in text
 
@@ -202,33 +203,6 @@ def test_flags():
     given = EdgeOptions.from_arguments(parser.parse_args(["--time", "2", "--snapshots", "5"]))
     assert given == EdgeOptions(time="2", snapshots=5)
     assert "%d/%m/%Y" in parser.format_help()
-
-
-@pytest.mark.parametrize("head", ["", "id,x,y\n", ",0,1\n", "People\nwho,x,y\n"])
-def test_features(save, head):
-    ids, x, names, notes = files.read_features(save(head + "z,1,2\nb,3,4.5\n"), KNOWN)
-    assert ids.to_list() == ["a", "b", "c", "z"]
-    assert x.tolist() == [[0, 0], [3, 4.5], [0, 0], [1, 2]]
-    assert (x.dtype, len(names)) == (np.float32, 2)
-    assert "zeros: 2" in notes[-1]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        ",id,x,y\n0,Zoë,1,2\n",
-        "id,2019,2020\nZoë,1,2\n",
-        "id;x;y\nZoe\u0308;1,0;2,0\n",
-        "Zoë 1 2\n",
-    ],
-)
-def test_feature_rows_find_their_node(save, text):
-    assert files.read_features(save(text), pl.Series(["Zoë"]))[1].tolist() == [[1, 2]]
-
-
-def test_lookalike_ids_get_a_note(save):
-    notes = files.read_features(save("id,x\nA,1\nb,2\n"), KNOWN)[3]
-    assert any("'a' and 'A' are two nodes" in note for note in notes)
 
 
 def test_title_above_a_headerless_table(read):
@@ -249,51 +223,11 @@ def test_a_file_of_many_chunks(read, prefix):
         read("".join([*lines[:90_000], "\n1 2 3 4\n", *lines[90_000:]]))
 
 
-def test_embeddings_in_parquet(tmp_path):
-    pl.DataFrame({"x": [[1.0, 2.0]], "node_id": ["c"]}).write_parquet(tmp_path / "x")
-    assert files.read_features(tmp_path / "x", KNOWN)[1].tolist() == [[0, 0], [0, 0], [1, 2]]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("id,x\na,1\na,2\n", "line 3.*'a' already"),
-        ("id,x\na,1\nb,n/a\n", "line 3, column x: 'n/a'"),
-        ('id,x\na,"1,200"\n', "thousands separator"),
-        ("id,x\nq,1\n", "no id is in the edges"),
-    ],
-)
-def test_bad_features(save, content, message):
-    with pytest.raises(ValueError, match=message):
-        files.read_features(save(content), KNOWN)
-
-
-def test_labels(save, read):
-    timeline = read(CLEAN).timeline
-    text = "year,label,id\n2020,10,a\n2021,9,a\n2021,,b\n2025,9,z\n"
-    labels = files.read_labels(save(text), KNOWN, timeline)
-    assert (labels.node.tolist(), labels.snapshot.tolist()) == ([0, 0, 3], [0, 1, 1])
-    assert (labels.classes, labels.label.tolist()) == (["9", "10"], [1, 0, 0])
-    labels = files.read_labels(save("id,topic\nc,NA\na,AI\n"), KNOWN, timeline)
-    assert (labels.classes, labels.node.tolist(), labels.snapshot) == (["AI", "NA"], [2, 0], None)
-
-
-@pytest.mark.parametrize(("time", "value"), [("2019", 2019), ("1970-01-02", 86_400)])
-def test_node_times(save, time, value):
-    _, times, present, _ = files.read_node_times(save(f"id,born\nb,{time}\n"), KNOWN)
-    assert (times.tolist(), present.tolist()) == ([0, value, 0], [False, True, False])
-
-
-def test_a_node_that_only_the_times_name_is_announced(save):
-    notes = files.read_node_times(save("id,born\nb,2019\nzz,2020\n"), KNOWN)[3]
-    assert "ids with no edges, such as 'zz', added: 1" in notes[0]
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "out.parquet"])
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "out.parquet", "o.pq.gz"])
 def test_output_reads_back(tmp_path, name):
     ids = ["=1+1", "'=x", "-5", "'-5", "@me", "+a", "007", "NA", 'a,"b"', "#tag", "# 1", "'t"]
     files.write_table(pl.DataFrame({"source": ids, "target": ids[::-1]}), tmp_path / name)
-    assert [side.to_list() for side in files.read_pairs(tmp_path / name)] == [ids, ids[::-1]]
+    assert [side.to_list() for side in files.read_pairs(tmp_path / name)[:2]] == [ids, ids[::-1]]
     assert os.listdir(tmp_path) == [name]
 
 

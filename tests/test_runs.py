@@ -1,6 +1,5 @@
 """From files to a run folder to predictions, through the command line and through Python."""
 
-import io
 import json
 import os
 import subprocess
@@ -12,24 +11,10 @@ import pytest
 import torch
 
 import sild
-from sild import Predictor, Settings, runs
-from sild.cli import main
+from commands import command, metrics_of, predict
+from sild import Predictor, Settings, runs, stored
 from support import ROOT, SAVE_AND_WAIT, environment, real_data
 from toys import community_events, link_data, write_events
-
-
-def command(*arguments):
-    main([str(each) for each in arguments])
-
-
-def predict(capsys, *arguments):
-    capsys.readouterr()
-    command("predict", *arguments)
-    return pl.read_csv(io.StringIO(capsys.readouterr().out), infer_schema=False)
-
-
-def metrics_of(folder):
-    return json.loads((folder / "metrics.json").read_text())
 
 
 def write_features(path, x, columns="abcd"):
@@ -59,7 +44,11 @@ def test_a_run_folder(trained):
         "model.safetensors",
         "metrics.json",
     }
-    assert set(os.listdir(trained / "run")) == names | {"curves.png", "snapshots.png", "masks.png"}
+    assert {path.name for path in (trained / "run").glob("[!.]*")} == names | {
+        "curves.png",
+        "snapshots.png",
+        "masks.png",
+    }
 
 
 def test_top_links_are_the_best_of_all_pairs(trained, monkeypatch):
@@ -206,9 +195,10 @@ def test_a_killed_process_resumes(trained, tmp_path):
     ).read_bytes()
 
 
+@pytest.mark.parametrize("version", range(1, stored.FORMAT + 1))
 @pytest.mark.parametrize("task", ["links", "nodes"])
-def test_runs_stored_in_format_1_still_predict(task):
-    folder = ROOT / f"tests/stored/{task}-1"
+def test_runs_stored_in_every_format_still_predict(task, version):
+    folder = ROOT / f"tests/stored/{task}-{version}"
     predictor, expected = Predictor(folder, device="cpu"), pl.read_csv(folder / "expected.csv")
     table = (
         predictor.classes()
@@ -220,7 +210,7 @@ def test_runs_stored_in_format_1_still_predict(task):
 
 
 def test_a_damaged_or_newer_checkpoint_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "FORMAT", 99)
+    monkeypatch.setattr(stored, "FORMAT", 99)
     sild.train(link_data(), Settings(epochs=1), tmp_path)
     monkeypatch.undo()
     with pytest.raises(ValueError, match="has format 99: upgrade"):

@@ -50,7 +50,7 @@ def pokec(tmp_path):
     users = [(1, 1, 2005), (16, 0, 2011), (3, "null", 2009), (4, 0, 2010), (5, 1, 2012)]
     rows = (
         f"{user}\t1\t{10 + user}\t{gender}\tkraj {user % 2}, mesto\t2012-05-25 11:20:00.0\t"
-        f"{year}-04-03 00:00:00.0\t{20 + user}\t{text}\tnull\t\n"
+        f"{year}-04-03 00:00:00.0\t{0 if user == 4 else 20 + user}\t{text}\tnull\t\n"
         for (user, gender, year), text in zip(users, ['"185 cm', *["null"] * 4], strict=True)
     )
     write(tmp_path / "soc-pokec-profiles.txt.gz", "".join(rows))
@@ -73,11 +73,11 @@ def test_arxiv(arxiv):
     [
         ("edge", "0,4\n", "names node 4"),
         ("edge", "0;1\n", "1 columns"),
-        ("edge", "source,target\n0,1\n", "cannot read"),
-        ("edge", "0,1\n2\n", "row 2"),
-        ("edge", "", "cannot read"),
+        ("edge", "source,target\n0,1\n", "line 1, column 1: 'source' is not a whole"),
+        ("edge", "0,1\n2\n", "line 2"),
+        ("edge", "", "cannot be read"),
         ("node_year", "2016\n\n2018\n2019\n", "3 values for 4 nodes"),
-        ("node-feat", "1,0\nnan,1\n0,1\n2,2\n", "row 2"),
+        ("node-feat", "1,0\nnan,1\n0,1\n2,2\n", "line 2"),
     ],
 )
 def test_a_broken_file_is_named(arxiv, name, text, message):
@@ -117,8 +117,10 @@ def test_pokec(pokec):
     assert graph.y.tolist() == [1, 0, 1, 0]
     assert edges(graph) == [(0, 3), (1, 2), (2, 1), (3, 0)]
     assert splits(graph) == [[0, 1], [3], [2]]
-    # Public, completion, age, two regions, and three columns of text.
-    assert graph.x.shape == (4, 8)
+    # Public, completion, age, two regions, and three texts, and whether the age is unknown.
+    assert graph.x.shape == (4, 9)
+    assert graph.x[1, 2] == pytest.approx(0, abs=1e-6)  # An age of 0 stands at the mean.
+    assert (graph.x[:, 8] > 0).tolist() == [False, True, False, False]
     assert graph.x.dtype == torch.float32
     assert (graph.x[:, 5] > 0).tolist() == [True, False, False, False]
 

@@ -9,7 +9,7 @@ import sild
 from bench.peers.model import PygSild
 from bench.peers.spectral import Dft, Fft
 from conftest import needs_gpu
-from sild import DynamicGraph, LinkData, Settings
+from sild import DynamicGraph, LinkData, NodeData, Settings
 from sild.models.inputs import prepare
 from sild.models.objective import Objective, cross_entropy
 from sild.settings import PAPER
@@ -162,3 +162,22 @@ def test_cuda_graph_replay_changes_nothing(make):
         sild.train(make(), Settings(epochs=8), device="cuda", cuda_graph=on) for on in (True, False)
     ]
     assert runs[0]["curves"]["loss"] == pytest.approx(runs[1]["curves"]["loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize("changes", [{}, {"backbone": "gat"}, {"model": "dida"}], ids=str)
+@pytest.mark.parametrize("step", [1, -1])
+def test_directed_messages_are_told_apart(changes, step):
+    """On a ring, a node's label is the feature of the neighbour on one side."""
+    node, bits = torch.arange(300), torch.randint(2, (300,))
+    ring = torch.stack([node, node.roll(-1)]).repeat(1, 2)
+    graph = DynamicGraph.from_events(
+        bits[:, None], ring, torch.arange(600) // 300, 2, directed=True
+    )
+    data = NodeData(graph, node, bits.roll(step), node % 3, 2)
+    assert train(data, epochs=60, **changes)["test"] > 0.95
+
+
+def test_an_event_of_weight_0_is_no_link():
+    edges, when = torch.tensor([[0, 1], [1, 2]]), torch.zeros(2, dtype=torch.long)
+    graph = DynamicGraph.from_events(torch.zeros(3, 0), edges, when, 1, torch.tensor([0.0, 2.0]))
+    assert (graph.links.tolist(), graph.weight.tolist()) == ([[1], [2]], [2])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .data.catalogue import load
     from .data.graphs import DynamicGraph, LinkData, NodeData
-    from .data.user import from_files
+    from .files.load import from_files
     from .predict import Predictor
     from .settings import Settings
     from .training import train
@@ -27,7 +27,7 @@ __all__ = [
 _HOMES = {
     "data.catalogue": ["load"],
     "data.graphs": ["DynamicGraph", "LinkData", "NodeData"],
-    "data.user": ["from_files"],
+    "files.load": ["from_files"],
     "predict": ["Predictor"],
     "settings": ["Settings"],
     "training": ["train"],

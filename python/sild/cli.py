@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -24,19 +25,21 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{field.name.replace('_', '-')}", help=meaning, **kind)
 
 
-def _add_node_files(parser: argparse.ArgumentParser, labels: bool = True) -> None:
-    parser.add_argument("--features", metavar="FILE", help="an id, then a number per feature")
-    if labels:
-        parser.add_argument("--labels", metavar="FILE", help="id, class and maybe time")
-    parser.add_argument("--node-times", metavar="FILE", help="id and time, for a citation graph")
+def _add_node_files(parser: argparse.ArgumentParser, sides: bool = True) -> None:
+    add = functools.partial(parser.add_argument, metavar="FILE")
+    add("--features", action="append", help="an id, then numbers or categories; may be repeated")
+    for side in ("source", "target") if sides else ():
+        add(f"--{side}-features", action="append", help=f"of a bipartite graph's {side}s")
+    add("--node-times", help="id and time, for a citation graph")
 
 
 def _add_graph(parser: argparse.ArgumentParser, **dataset: Any) -> None:
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--dataset", **dataset)
-    either.add_argument("--edges", metavar="FILE", help="your own table of source, target and time")
+    either.add_argument(
+        "--edges", metavar="FILE", help="your table of source, target and time, or a folder of them"
+    )
     parser.add_argument("--data", metavar="PATH", help="where your copy of the data set is")
-    _add_node_files(parser)
     add_edge_arguments(parser)
 
 
@@ -55,7 +58,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = command("train", "train a model; with no arguments, on a small generated graph")
     _add_graph(parser, choices=DEFAULTS)
+    _add_node_files(parser)
     add = parser.add_argument
+    add("--labels", metavar="FILE", help="id, class and maybe time")
+    add("--label-time", metavar="COLUMN", help="the column of the labels' times, or none")
+    add("--unlabelled", action="append", metavar="VALUE", help="a label that means no class")
     add("--shift", type=float, help="of a synthetic data set (default: 0.8)")
     add("--negatives", choices=("known", "active", "all"), help="whom negative links join")
     add("--val-snapshots", type=int, metavar="COUNT", help="default: a tenth")
@@ -68,7 +75,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser = command("predict", "classes, link scores or top links from a finished run")
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--edges", metavar="FILE", help="newer rows, or the whole history")
-    _add_node_files(parser, labels=False)
+    parser.add_argument("--allow-gap", action="store_true", help="nothing happened in a gap")
+    parser.add_argument("--date-format", metavar="FORMAT", help="if it is not the run's")
+    _add_node_files(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--pairs", metavar="FILE", help="score these sources and targets")
     either.add_argument(
@@ -84,6 +93,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = command("diagnose", "check whether STAMP or STAMP-mag fits a graph", device=False)
     _add_graph(parser, metavar="NAME", help="a data set of `sild stamp`")
+    _add_node_files(parser, sides=False)
+    parser.add_argument("--labels", metavar="FILE", help="so that no label counts as a feature")
     parser.add_argument("--bin-width", type=float, metavar="W", help="group times into bins")
     parser.add_argument("--out", metavar="DIR", default="runs/diagnose", help="for the plots")
 

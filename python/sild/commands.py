@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +11,18 @@ from typing import Any
 
 from . import files
 from .data import catalogue
+from .files.write import check_output
 from .settings import PAPER, Settings
 
-_FILE_FLAGS = ("features", "labels", "node_times", "val_snapshots", "test_snapshots")
+_NODE_FILES = ("features", "source_features", "target_features", "node_times")
+_FILE_FLAGS = (
+    *_NODE_FILES,
+    "labels",
+    "label_time",
+    "unlabelled",
+    "val_snapshots",
+    "test_snapshots",
+)
 
 
 def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -51,7 +61,7 @@ def _print_scores(metrics: dict[str, Any]) -> None:
 
 def _load(arguments: Namespace, history: int) -> Any:
     from .data.graphs import LinkData
-    from .data.user import from_files
+    from .files.load import from_files
 
     options = dataclasses.asdict(files.EdgeOptions.from_arguments(arguments))
     if arguments.edges is not None:
@@ -93,30 +103,42 @@ def train(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     from .launch import process_group
     from .predict import Predictor
+    from .runs import RUN_FILES
 
+    newer = _given(arguments, ("edges", *_NODE_FILES))
+    if arguments.out is not None:
+        given = (arguments.pairs, *newer.values())
+        paths = [p for each in given if each for p in (each if isinstance(each, list) else [each])]
+        check_output(arguments.out, paths + [Path(arguments.folder, name) for name in RUN_FILES])
+    if arguments.edges is None:
+        _refuse(arguments, ("allow_gap", "date_format"), "goes with --edges")
     with process_group(arguments.device) as device:
-        newer = _given(arguments, ("edges", "features", "node_times"))
+        newer |= _given(arguments, ("allow_gap", "date_format"))
         predictor = Predictor(arguments.folder, device=device, **newer)
     _tell(predictor.source.notes)
-    if predictor.task == "nodes":
-        _refuse(arguments, ("pairs", "top", "nodes"), "is for a run that predicts links")
-        table = predictor.classes()
-    elif arguments.pairs is not None:
-        _refuse(arguments, ["nodes"], "goes with --top, not with --pairs")
-        table = predictor.scores(*files.read_pairs(arguments.pairs))
-    else:
-        table = predictor.top(10 if arguments.top is None else arguments.top, arguments.nodes)
+    with warnings.catch_warnings(record=True) as unknown:
+        warnings.simplefilter("always", UserWarning)
+        if predictor.task == "nodes":
+            _refuse(arguments, ("pairs", "top", "nodes"), "is for a run that predicts links")
+            table = predictor.classes()
+        elif arguments.pairs is not None:
+            _refuse(arguments, ["nodes"], "goes with --top, not with --pairs")
+            *ends, _, notes = files.read_pairs(arguments.pairs, None, predictor.source.columns)
+            _tell(notes)
+            table = predictor.scores(*ends)
+        else:
+            table = predictor.top(10 if arguments.top is None else arguments.top, arguments.nodes)
+    _tell([str(warning.message) for warning in unknown])
     files.write_table(table, arguments.out)
 
 
 def inspect(arguments: Namespace) -> None:
-    summary, text = files.inspect(arguments.edges, files.EdgeOptions.from_arguments(arguments))
-    print(json.dumps(summary) if arguments.json else text)
+    events = files.scan_events(arguments.edges, files.EdgeOptions.from_arguments(arguments))
+    print(json.dumps(events.summary()) if arguments.json else events.describe())
 
 
 def diagnose(arguments: Namespace) -> None:
-    from .data.graphs import Source
-    from .data.user import timed_from_files
+    from .files.load import timed_from_files
     from .stamp import load
     from .stamp.diagnose import diagnose
 
@@ -126,10 +148,9 @@ def diagnose(arguments: Namespace) -> None:
     elif arguments.edges is None or arguments.node_times is None:
         raise ValueError("give --dataset, or --edges and --node-times")
     else:
-        how, source = files.EdgeOptions.from_arguments(arguments), Source()
         paths = arguments.edges, arguments.node_times, arguments.features, arguments.labels
-        graph = timed_from_files(*paths, how, source)
-        _tell(source.notes)
+        graph, notes = timed_from_files(*paths, files.EdgeOptions.from_arguments(arguments))
+        _tell(notes)
     report = diagnose(graph, Path(arguments.out), arguments.bin_width)
     verdict = report.pop("verdict")
     for name, value in report.items():

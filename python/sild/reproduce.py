@@ -17,6 +17,7 @@ from . import stamp
 from .atomic import write_json
 from .data import catalogue
 from .settings import Settings
+from .stored import read_json
 from .tables import SILD_TABLES, Table
 from .training import train
 
@@ -63,9 +64,17 @@ class _Cell:
         }
 
 
-def _path(out: Path, recipe: dict[str, Any]) -> Path:
+def _key(recipe: dict[str, Any]) -> str:
+    """A setting that is newer than a saved recipe counts as having its default."""
+    if "settings" in recipe:
+        recipe = recipe | {"settings": dataclasses.asdict(Settings(**recipe["settings"]))}
     digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
-    return out / f"{recipe['dataset']}-{digest[:12]}.json"
+    return f"{recipe['dataset']}-{digest[:12]}"
+
+
+def _saved(out: Path) -> dict[str, dict[str, Any]]:
+    results = map(read_json, out.glob("*-*.json"))
+    return {_key(each["recipe"]): each["metrics"] for each in results if "recipe" in each}
 
 
 def _cells(patterns: list[str]) -> Iterator[_Cell]:
@@ -82,11 +91,12 @@ def run(out: Path, folder: Path, patterns: list[str], seeds: int, device: torch.
         raise ValueError(f"no cell matches {' '.join(patterns)}: cells are named COLUMN/ROW")
     out.mkdir(parents=True, exist_ok=True)
     load, missing = functools.lru_cache(maxsize=1)(catalogue.load), set()
+    done = set(_saved(out))
     for seed in range(seeds):
         for cell in cells:
             recipe = cell.recipe(seed)
-            dataset, path = recipe["dataset"], _path(out, recipe)
-            if path.exists() or dataset in missing:
+            dataset, key = recipe["dataset"], _key(recipe)
+            if key in done or dataset in missing:
                 continue
             print(f"{cell.column}/{cell.row}, seed {seed}", file=sys.stderr)
             place = folder / ("pubmed" if dataset == "pubmed" else "collab")
@@ -101,7 +111,8 @@ def run(out: Path, folder: Path, patterns: list[str], seeds: int, device: torch.
                 print(f"skipping {dataset}: {error}", file=sys.stderr)
                 missing.add(dataset)
                 continue
-            write_json(path, {"recipe": recipe, "metrics": metrics})
+            write_json(out / f"{key}.json", {"recipe": recipe, "metrics": metrics})
+            done.add(key)
 
 
 def _summary(scores: list[float], seeds: int) -> str:
@@ -114,15 +125,13 @@ def _summary(scores: list[float], seeds: int) -> str:
 
 def report(out: Path, patterns: list[str], seeds: int) -> str:
     """Markdown tables in percent: mean ± standard deviation, and the paper's in brackets."""
-    texts, wanted = [], [cell.table for cell in _cells(patterns)]
+    texts, saved, wanted = [], _saved(out), [cell.table for cell in _cells(patterns)]
     for table in (table for table in TABLES if table in wanted):
         lines: dict[str, dict[str, str]] = {row: {} for row in table.rows}
         for number, column in enumerate(table.columns):
             for row in table.rows:
-                paths = (
-                    _path(out, _Cell(table, column, row).recipe(seed)) for seed in range(seeds)
-                )
-                runs = [json.loads(path.read_text())["metrics"] for path in paths if path.exists()]
+                keys = (_key(_Cell(table, column, row).recipe(seed)) for seed in range(seeds))
+                runs = [saved[key] for key in keys if key in saved]
                 paper = table.paper[row][number] if row in table.paper else None
                 text = _summary([each["test"] for each in runs], seeds)
                 lines[row][column] = text + (f" [{paper:.1f}]" if paper else "")

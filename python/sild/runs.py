@@ -1,25 +1,27 @@
-"""A run folder: its files, their format, and the rules for resuming and overwriting."""
+"""Writes a run folder, by the rules for resuming, overwriting and running twice."""
 
+import contextlib
 import dataclasses
 import hashlib
-import json
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import filelock
 import torch
 from torch import Tensor, nn
 
-from .atomic import write_bytes, write_json
+from . import stored
+from .atomic import replace, write_json
 from .data.graphs import DynamicGraph, LinkData, NodeData, Source
 from .plots import PICTURES, draw_run
 from .settings import Settings
 from .shards import rank_and_world
+from .stored import GRAPH, METRICS, MODEL, NEXT, PROGRESS, SETTINGS, SOURCE
 
-FORMAT = 1
-SETTINGS, SOURCE, GRAPH = "settings.json", "source.json", "graph.safetensors"
-PROGRESS, MODEL = "progress.safetensors", "model.safetensors"
-METRICS = "metrics.json"  # Written last: a run is finished once this exists.
+RUN_FILES = SETTINGS, SOURCE, GRAPH, MODEL, *PICTURES, METRICS
+_LOCK = ".sild-lock"
 
 
 def _digest(value: Any, state: Any) -> None:
@@ -41,7 +43,7 @@ def describe(data: LinkData | NodeData, settings: Settings) -> dict[str, Any]:
     _digest(data, state)
     task = "links" if isinstance(data, LinkData) else "nodes"
     values = dataclasses.asdict(settings)
-    return {"format": FORMAT, "task": task, "settings": values, "data": state.hexdigest()}
+    return {"format": stored.FORMAT, "task": task, "settings": values, "data": state.hexdigest()}
 
 
 def _together() -> None:
@@ -49,89 +51,97 @@ def _together() -> None:
         torch.distributed.barrier()
 
 
-class Run:
-    """Every rank reads the folder, and only the first writes to it."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.writes = folder, rank_and_world()[0] == 0
-
-    def obstacle(self, description: dict[str, Any]) -> str | None:
-        """Why this run cannot start or resume in the folder."""
-        if (self.folder / METRICS).exists():
-            return "holds a finished run"
-        if not (self.folder / SETTINGS).exists():
-            for name in (SOURCE, GRAPH, PROGRESS, MODEL, *PICTURES):
-                if (self.folder / name).exists():
-                    return f"holds a {name} that belongs to no run"
-        elif self.read_json(SETTINGS) != description:
-            return "holds an unfinished run with other settings or data"
-        return None
-
-    @classmethod
-    def start(
-        cls, folder: Path, data: LinkData | NodeData, settings: Settings, overwrite: bool
-    ) -> "Run":
-        run, description = cls(folder), describe(data, settings)
-        obstacle = run.obstacle(description)
-        if obstacle and not overwrite:
-            raise FileExistsError(f"{folder} {obstacle}: choose another --out, or pass --overwrite")
-        _together()
-        if run.writes:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name in (METRICS, MODEL, PROGRESS, *PICTURES) if obstacle else ():
-                (folder / name).unlink(missing_ok=True)
-            for leftover in folder.glob(".*.sild-tmp"):
-                leftover.unlink()
-            write_json(folder / SETTINGS, description)
-            graph = vars(data.graph)
-            tensors = {k: v for k, v in graph.items() if isinstance(v, Tensor)}
-            run._write_tensors(GRAPH, tensors, {k: graph[k] for k in ("directed", "one_way")})
-            write_json(folder / SOURCE, vars(data.source))
-        _together()
-        return run
-
-    def read_json(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_text(encoding="utf-8"))
-
-    def _write_tensors(self, name: str, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
-        plain = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
-        metadata = {"sild": json.dumps({"format": FORMAT, **about})}
-        write_bytes(self.folder / name, safetensors.torch.save(plain, metadata))
-
-    def read_tensors(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        path = self.folder / name
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                about = json.loads(file.metadata()["sild"])
-                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        except (safetensors.SafetensorError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged, or was not written by sild: {error}") from error
-        if (version := about.pop("format")) > FORMAT:
-            raise ValueError(f"{path} has format {version}: upgrade sild-kernels to read it")
-        return tensors, about
-
-    def read_progress(self) -> dict[str, Tensor]:
-        tensors = self.read_tensors(PROGRESS)[0] if (self.folder / PROGRESS).exists() else {}
-        _together()  # The first rank must not move the file on before the others have read it.
-        return tensors
-
-    def write_progress(self, tensors: dict[str, Tensor]) -> None:
-        if self.writes:
-            self._write_tensors(PROGRESS, tensors, {})
-
-    def finish(self, model: nn.Module, shape: dict[str, Any], metrics: dict[str, Any]) -> None:
-        if self.writes:
-            self._write_tensors(MODEL, model.state_dict(), shape)
-            draw_run(metrics, self.folder)
-            write_json(self.folder / METRICS, metrics)
-            (self.folder / PROGRESS).unlink(missing_ok=True)
-        _together()
+def obstacle(folder: Path, data: LinkData | NodeData, description: dict[str, Any]) -> str | None:
+    """Why this run cannot start or resume in the folder."""
+    if (folder / METRICS).exists():
+        return f"{folder} holds a finished run"
+    if not (path := folder / SETTINGS).exists():
+        strays = [n for n in (*RUN_FILES, PROGRESS) if (folder / n).exists()]
+        return f"{folder} holds a {strays[0]} that belongs to no run" if strays else None
+    try:
+        same = stored.upgraded_description(path, stored.read_json(path), data.graph) == description
+    except ValueError as error:
+        return str(error)
+    return None if same else f"{folder} holds an unfinished run with other settings or data"
 
 
 def default_folder(data: LinkData | NodeData, settings: Settings) -> Path:
     """The first of runs/NAME, runs/NAME-2, ... that is free or holds this run unfinished."""
     description, folder, number = describe(data, settings), Path("runs", data.source.name), 1
-    while Run(folder).obstacle(description):
+    while obstacle(folder, data, description):
         number += 1
         folder = Path("runs", f"{data.source.name}-{number}")
     return folder
+
+
+def _move_in(folder: Path) -> None:
+    """Puts a whole run that waits in `NEXT` in the old one's place. It can resume if stopped."""
+    if not (folder / NEXT / METRICS).exists():
+        return
+    has_mask = stored.read_json(folder / NEXT / METRICS)["mask"] is not None
+    for name in [PROGRESS] if has_mask else [PROGRESS, *PICTURES[-1:]]:
+        (folder / name).unlink(missing_ok=True)
+    for name in RUN_FILES:
+        if (folder / NEXT / name).exists():
+            replace(folder / NEXT / name, folder / name)
+    shutil.rmtree(folder / NEXT)
+
+
+@dataclasses.dataclass
+class Run:
+    """Every rank reads the folder, and only the first writes to it."""
+
+    folder: Path
+    id: str | None  # None on the ranks that do not write
+
+    def read_progress(self) -> dict[str, Tensor]:
+        path = self.folder / PROGRESS
+        tensors = stored.read_tensors(path)[0] if path.exists() else {}
+        _together()  # The first rank must not move the file on before the others have read it.
+        return tensors
+
+    def write_progress(self, tensors: dict[str, Tensor]) -> None:
+        if self.id:
+            stored.write_tensors(self.folder / PROGRESS, tensors)
+
+    def finish(self, model: nn.Module, shape: dict[str, Any], metrics: dict[str, Any]) -> None:
+        if self.id:
+            stored.write_tensors(self.folder / MODEL, model.state_dict(), run=self.id, **shape)
+            draw_run(metrics, self.folder)
+            write_json(self.folder / METRICS, metrics)
+            (self.folder / PROGRESS).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def open_run(
+    folder: Path, data: LinkData | NodeData, settings: Settings, overwrite: bool
+) -> Iterator[Run]:
+    """Locks the folder. A run that is in the way stays there until this one has finished."""
+    description, writes = describe(data, settings), rank_and_world()[0] == 0
+    with contextlib.ExitStack() as stack:
+        if writes:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+            except filelock.Timeout:
+                raise FileExistsError(
+                    f"another run is writing to {folder}: choose another --out"
+                ) from None
+            _move_in(folder)
+        _together()
+        if (in_the_way := obstacle(folder, data, description)) and not overwrite:
+            raise FileExistsError(f"{in_the_way}: choose another --out, or pass --overwrite")
+        run = Run(folder / NEXT if in_the_way else folder, None)
+        _together()
+        if writes:
+            if in_the_way and obstacle(folder / NEXT, data, description):
+                shutil.rmtree(folder / NEXT)  # What another attempt left.
+            run.folder.mkdir(exist_ok=True)
+            for leftover in run.folder.glob(".*.sild-tmp"):
+                leftover.unlink()
+            run.id = stored.write_data(run.folder, description, data.graph, data.source)
+        _together()
+        yield run
+        if writes:
+            _move_in(folder)
+        _together()

@@ -21,6 +21,7 @@ class Settings:
     heads: int = _field(1, "GAT's heads, which share the width", least=1)
     dropout: float = _field(0.0, "GAT's attention dropout")
     root: bool = _field(True, "add linear terms from each node's own features")
+    directions: bool = _field(True, "give each direction of directed links its own layers")
     stamp: bool = _field(False, "make the first layer STAMP, over the nodes' times")
     mask: bool = _field(True, "the spectrum mask; --no-mask is the paper's 'w/o M'")
     window: int = _field(6, "snapshots behind a link or a label with a time", least=1)

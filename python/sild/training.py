@@ -1,5 +1,6 @@
 """The one trainer: early stopping on validation, resumable, on one process or many."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from .data.graphs import LinkData, NodeData
 from .replay import Replayed
-from .runs import Run
+from .runs import Run, open_run
 from .settings import Settings
 from .shards import rank_and_world, total
 from .step import Step
@@ -138,14 +139,16 @@ def train(
         settings or Settings(**data.source.defaults),
         torch.device(device or default_device()),
     )
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        task = make_task(data, settings, device)
-        run = None if out is None else Run.start(Path(out), data, settings, overwrite)
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type), contextlib.ExitStack() as stack:
+        task, run = make_task(data, settings, device), None
+        if out is not None:
+            run = stack.enter_context(open_run(Path(out), data, settings, overwrite))
         progress = _fit(task, run, cuda_graph, progress_bar and rank_and_world()[0] == 0)
-    with torch.no_grad():
-        metrics = {"metric": task.metric, "val": max(progress.scores), **task.test()}
-        metrics |= {"best_epoch": progress.best_epoch + 1, "mask": _mean_mask(task)}
-    metrics["curves"] = {"loss": progress.losses, "val": progress.scores}
-    if run is not None:
-        run.finish(task.model, task.shape, metrics)
+        with torch.no_grad():
+            metrics = {"metric": task.metric, "val": max(progress.scores), **task.test()}
+            metrics |= {"best_epoch": progress.best_epoch + 1, "mask": _mean_mask(task)}
+        metrics["curves"] = {"loss": progress.losses, "val": progress.scores}
+        if run is not None:
+            run.finish(task.model, task.shape, metrics)
     return metrics

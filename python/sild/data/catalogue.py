@@ -55,9 +55,7 @@ def _read(name: str, path: str | Path | None, shift: float, history: int) -> "Li
         path or f"data/{'collab' if name == 'link-synthetic' else name.removesuffix('-past')}"
     )
     if name == "pubmed":
-        papers = timed.load_timed(name, path)
-        papers.time = papers.time.unique(return_inverse=True)[1]
-        return citations.citation_data(papers, citations.complete_trajectories(papers, history))
+        return citations.citation_data(timed.load_timed(name, path), history)
     if name == "link-synthetic":
         return link_synthetic.link_synthetic(collab.load_collab(path, hold_out=False), shift)
     if name in dida.LAYOUTS:

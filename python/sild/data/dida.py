@@ -1,15 +1,24 @@
 """The processed Collab and Yelp files that DIDA's authors publish (Zhang et al., NeurIPS 2022)."""
 
+import itertools
 import pickle
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from .graphs import DynamicGraph, LinkData
 
-# The first validation and test snapshots, and the first node of a bipartite graph's second side.
-LAYOUTS = {"dida-collab": (10, 11, None), "dida-yelp": (15, 16, 3972)}
+
+class Layout(NamedTuple):
+    snapshots: int
+    val_start: int
+    test_start: int
+    first_target: int | None = None  # the first node of a bipartite graph's second side
+
+
+LAYOUTS = {"dida-collab": Layout(16, 10, 11), "dida-yelp": Layout(24, 15, 16, 3972)}
 _LISTS = ("edge_index_list", "pedges", "nedges")
 
 
@@ -37,7 +46,13 @@ def _read(path: Path) -> dict:
 
 
 def load_dida(name: str, path: Path) -> LinkData:
-    content, (val_start, test_start, side) = _read(path), LAYOUTS[name]
+    content, (snapshots, val_start, test_start, side) = _read(path), LAYOUTS[name]
+    for part, key in itertools.product(("train", "test"), _LISTS):
+        if (found := len(content[part][key])) != snapshots:
+            raise ValueError(
+                f"{path} has {found} snapshots in its {part} {key}, but {name} has {snapshots}: "
+                "it is another data set's file"
+            )
     x = content["x"]
     x = torch.stack(list(map(torch.as_tensor, x))) if isinstance(x, list) else torch.as_tensor(x)
     targets = None if side is None else torch.arange(x.shape[-2]) >= side

@@ -20,11 +20,15 @@ class Source:
     name: str = "graph"
     ids: list[str] | None = None  # By default a node's id is its number.
     classes: list[str] | None = None
-    feature_names: list[str] | None = None
+    features: list[dict[str, Any]] | None = None  # how each column was encoded: `Feature`
+    columns: dict[str, tuple[int, str]] | None = None  # of the edge file
+    virtual_past: int | None = None  # Set for a citation graph: its snapshots of Eq. 17.
     options: dict[str, Any] | None = None  # `EdgeOptions`
     timeline: dict[str, Any] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # what reading the files assumed
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # changes to `Settings`
+    # A weighted file's `ends`, `time` and `weight`, to tell which newer rows are repeats.
+    rows: dict[str, Tensor] | None = None
 
 
 @dataclasses.dataclass
@@ -57,6 +61,8 @@ class DynamicGraph:
         for name, ids, size in (("edges", edges, nodes), ("snapshot", snapshot, num_snapshots)):
             if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < size:
                 raise ValueError(f"{name} must be in [0, {size}), got {ids.min()} to {ids.max()}")
+        if weight is not None and not weight.all():  # An event of weight 0 is no link.
+            edges, snapshot, weight = (each[..., weight != 0] for each in (edges, snapshot, weight))
         source, target = edges.long()
         if not kind.get("directed"):
             flip = source > target if kind.get("targets") is None else kind["targets"][source]

@@ -5,8 +5,9 @@ from pathlib import Path
 import polars as pl
 import torch
 
+from ..files.read import read_table
 from .timed import TimedGraph, split_by_time
-from .timed_files import locate, read_numbers, read_table
+from .timed_files import cast, locate, read_numbers
 
 TRAIN_TO, VAL_TO = 2010, 2011
 SOURCE = "Download it, gzipped or not, from https://snap.stanford.edu/data/soc-Pokec.html"
@@ -15,27 +16,20 @@ COLUMNS = "user", "public", "completion", "gender", "region", "last_login", "reg
 
 
 def _profiles(path: Path) -> pl.DataFrame:
-    table = read_table(
-        path,
-        separator="\t",
-        quote_char=None,
-        null_values="null",
-        infer_schema=False,
-        truncate_ragged_lines=True,
-        encoding="utf8-lossy",
+    table = read_table(path, separator="\t")
+    cells = [column.replace("null", None) for column in table.columns.values()]
+    if len(cells) < len(COLUMNS):
+        raise ValueError(f"{path} has {len(cells)} tab-separated columns, too few for a profile")
+    named = {name: column.alias(name) for name, column in zip(COLUMNS, cells, strict=False)}
+    numbers = [named[name] for name in ("user", "public", "completion", "gender", "age")]
+    numbers.append(named["registration"].str.head(len("2010")))
+    return pl.DataFrame(
+        [
+            *(cast(table, column, pl.Int64) for column in numbers),
+            named["region"].str.split(",").list.first().str.strip_chars().fill_null(""),
+            *(text.is_not_null() for text in cells[len(COLUMNS) :]),
+        ]
     )
-    if table.width < len(COLUMNS):
-        raise ValueError(f"{path} has {table.width} tab-separated columns, too few for a profile")
-    text = pl.nth(range(len(COLUMNS), table.width))
-    try:
-        return table.rename(dict(zip(table.columns, COLUMNS, strict=False))).select(
-            pl.col("user", "public", "completion", "gender", "age").cast(pl.Int64),
-            pl.col("region").str.split(",").list.first().str.strip_chars().fill_null(""),
-            pl.col("registration").str.head(10).str.to_date("%Y-%m-%d").dt.year(),
-            text.is_not_null(),
-        )
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
 
 
 def read(folder: Path) -> TimedGraph:
@@ -56,6 +50,8 @@ def read(folder: Path) -> TimedGraph:
     users, keep = users.filter(complete), complete.to_torch()
     edges = (keep.cumsum(0) - 1)[rows[:, keep[rows].all(0)]]
     features = users.drop("user", "gender", "registration").to_dummies("region")
+    age = pl.col("age").replace(0, None)  # 0 means that the user gave none.
+    features = features.with_columns(age.fill_null(age.mean()), no_age=age.is_null())
     x = features.cast(pl.Float32).fill_null(0).to_torch()
     x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-6)
     year, y = (users[name].to_torch().long() for name in ("registration", "gender"))

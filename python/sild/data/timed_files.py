@@ -1,11 +1,13 @@
 """Finding and reading the files of the chronologically split data sets."""
 
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import torch
 from torch import Tensor
+
+from ..files.read import read_table
+from ..files.table import Table
 
 
 def locate(path: Path, source: str) -> Path:
@@ -16,28 +18,23 @@ def locate(path: Path, source: str) -> Path:
     raise FileNotFoundError(f"{path} is missing. {source}")
 
 
-def read_table(path: Path, **options: Any) -> pl.DataFrame:
-    """A table with no header, less its blank lines."""
-    try:
-        table = pl.read_csv(path, has_header=False, glob=False, **options)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
-    return table.filter(pl.any_horizontal(pl.all().is_not_null()))
-
-
 def read_numbers(
     path: Path, dtype: type[pl.DataType], width: int | None = None, separator: str = ","
 ) -> Tensor:
     """`[rows, width]`, with a finite number in every cell."""
-    found = read_table(path, separator=separator, n_rows=1, infer_schema=False).width
-    if width not in (None, found):
+    table = read_table(path, separator=separator)
+    if width not in (None, found := len(table.columns)):
         raise ValueError(f"{path} has {found} columns split by {separator!r}, not {width}")
-    table = read_table(path, separator=separator, schema={str(i): dtype for i in range(found)})
-    numbers = torch.from_numpy(table.to_numpy(order="c", writable=True))
-    broken = (~numbers.isfinite().all(1)).nonzero()
-    if len(broken):
-        raise ValueError(f"{path}: row {int(broken[0]) + 1} has an empty or non-finite value")
-    return numbers
+    columns = [cast(table, table.full(number), dtype) for number in table.columns]
+    return torch.from_numpy(pl.DataFrame(columns).to_numpy(order="c", writable=True))
+
+
+def cast(table: Table, column: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+    """The column as numbers. Its empty cells stay empty."""
+    values = column.cast(dtype, strict=False)
+    bad = column.is_not_null() & ~values.is_finite().fill_null(False)
+    table.reject(column, bad, f"is not a {'whole' if dtype.is_integer() else 'finite'} number")
+    return values
 
 
 def check_ids(path: Path, ids: Tensor, count: int) -> Tensor:

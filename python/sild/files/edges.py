@@ -1,150 +1,160 @@
 """Reads edge files."""
 
-from typing import Any
+import dataclasses
 
 import numpy as np
 import polars as pl
 
-from .events import Events, describe
-from .ids import lookalikes, number_ids
-from .names import plain
+from .columns import ENDS, Columns, find_columns
+from .cuts import Past, check_count, cut_times
+from .events import Events
+from .guess import two_sets_doubt
+from .ids import Nodes, lookalikes
+from .names import are_two_sets, plain
 from .numbers import to_float32
 from .options import EdgeOptions
-from .table import PathLike, Table, read_table
-from .timeline import FEW_TIMES, Timeline, advice, most_snapshots
-from .times import Times, as_dates, read_times
+from .read import TableLike, read_table
+from .table import Table
 
-_ROLES = ("source", "target", "weight", "time")
+_STRENGTHS = ("weight", "w", "count")  # A 0 here means no link, as a rating of 0 does not.
 
 
-def _open(path: PathLike, options: EdgeOptions, needed: list[str]) -> tuple[Table, dict[str, int]]:
+def open_edges(
+    source: TableLike, options: EdgeOptions, needed: list[str], earlier: Columns | None = None
+) -> tuple[Table, dict[str, int]]:
     """The table, and the number of the column for each role that it has."""
-    given = {role: getattr(options, role) for role in _ROLES}
-    given = {r: g for r, g in given.items() if g is not None and r in needed}
-    table = read_table(path, given.values())
-    found = {role: table.named(role, name) for role, name in given.items()}
-    if len(set(found.values())) < len(found):
-        raise ValueError(f"{table.name}: two flags name the same column: {given}")
-
-    def free() -> list[int]:
-        return [number for number in table.columns if number not in found.values()]
-
-    for role in _ROLES:
-        if role not in found and (number := table.usual(role, free())):
-            found[role] = number
-    missing = [role for role in _ROLES if role in needed and role not in found]
-    assumed = {}
-    if not table.has_header and missing:
-        # SNAP's order, in which only a table of four columns has a weight.
-        order = [r for r in _ROLES if r not in found and (r != "weight" or len(table.columns) > 3)]
-        if len(free()) <= len(order) or not {"time", "weight"} & set(missing):
-            assumed = dict(zip(order, free(), strict=False))
-    elif missing == ["source", "target"] and len(free()) == 2:
-        assumed = dict(zip(missing, free(), strict=True))
-    elif len(missing) == len(free()) == 1 and missing[0] in ("source", "target"):
-        assumed = {missing[0]: free()[0]}
-    if assumed:
-        found |= assumed
-        roles = ", ".join(f"{table.columns[n].name} as {role}" for role, n in assumed.items())
-        table.notes.append(f"{'' if table.has_header else 'no header: '}took column {roles}")
-    if missing := [role for role in missing if role not in found]:
-        raise ValueError(
-            f"{table.name}: found no {' or '.join(missing)} among the columns {table.listing()}; "
-            f"pass {' '.join(f'--{role} COLUMN' for role in missing)}"
-        )
-    return table, found
+    names = [getattr(options, role) for role in needed]
+    names += [name for _, name in (earlier or {}).values() if not name.isdecimal()]
+    table = read_table(source, names)
+    return table, find_columns(table, options, needed, earlier or {})
 
 
-def read_pairs(path: PathLike, options: EdgeOptions | None = None) -> tuple[pl.Series, pl.Series]:
-    """The source and target ids of an edge list that needs no times."""
-    table, found = _open(path, options or EdgeOptions(), ["source", "target"])
-    return table.ids(found["source"]).alias("source"), table.ids(found["target"]).alias("target")
+def _named(table: Table, found: dict[str, int], roles: list[str]) -> Columns:
+    return {role: (found[role], table.columns[found[role]].name) for role in roles}
 
 
-def times_on(timeline: Timeline, table: Table, number: int, options: EdgeOptions) -> Times:
-    """A column's times, checked to be of the timeline's kind and not before its start."""
-    times = read_times(table, number, options.date_format)
-    times = as_dates(times)[0] if timeline.dates else times
-    column, start = table.columns[number], timeline.label(0)
-    if times.dates != timeline.dates:
-        kind = "dates" if timeline.dates else "plain numbers"
-        problem = f"is not like the graph's times, which are {kind} from {start}"
-        table.reject(column, column.is_not_null(), problem)
-    early = pl.Series(timeline.index(times.values) < 0)
-    table.reject(column, early, f"is before the first snapshot, {start}: remove the row")
-    return times
+def read_pairs(
+    source: TableLike, options: EdgeOptions | None = None, earlier: Columns | None = None
+) -> tuple[pl.Series, pl.Series, Columns, list[str]]:
+    """The source and target ids of an edge list that needs no times, their columns, and notes."""
+    table, found = open_edges(source, options or EdgeOptions(), list(ENDS), earlier)
+    sources, targets = (table.ids(found[end]).alias(end) for end in ENDS)
+    return sources, targets, _named(table, found, list(ENDS)), table.notes
 
 
-def _read(
-    path: PathLike, options: EdgeOptions, ids: pl.Series | None, timeline: Timeline | None
-) -> Events:
-    weighted = options.weighted or options.weight is not None
-    roles = ["source", "target", "time"] + ["weight"] * weighted
-    table, found = _open(path, options, roles)
-    notes, columns = table.notes, {role: table.columns[found[role]].name for role in roles}
-    names = pl.concat([table.ids(found[role]).alias("id") for role in ("source", "target")])
-    weight = None
+def _weights(
+    table: Table, number: int | None, weighted: bool
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The weights if they are wanted, and which rows are links."""
+    if number is None:
+        return None, np.ones(len(table.lines), bool)
+    column = table.columns[number]
     if weighted:
-        weight = to_float32(table, table.full(found["weight"])).to_numpy(writable=True)
-    elif "weight" in found:
-        notes.append(f"column {table.columns[found['weight']].name} is unused without --weighted")
-
-    fresh = timeline is None
-    if timeline is None:
-        times, note = as_dates(read_times(table, found["time"], options.date_format))
-        notes += [note] if note else []
-        timeline = Timeline.fit(times, options)
+        weight = to_float32(table, table.full(number)).to_numpy(writable=True)
+        is_link = weight != 0
     else:
-        times = times_on(timeline, table, found["time"], options)
-        timeline = timeline.extended(times.values)
-    ids, nodes = number_ids(names, ids, np.tile(times.values, 2))
-    needs_cut = fresh and not (options.every or options.snapshots) and timeline.count > FEW_TIMES
-    if not needs_cut and timeline.count > most_snapshots(len(ids)):
-        remedy = advice(times, len(ids)) if fresh else "check the latest times, or train again"
-        raise ValueError(
-            f"{table.name}: {timeline.count:,} snapshots of {len(ids):,} nodes cannot fit in "
-            f"memory: {remedy}"
-        )
-    edge_index = nodes.reshape(2, -1)
-    snapshot = times.values if needs_cut else timeline.index(times.values)
+        table.notes.append(f"column {column.name} is unused without --weighted")
+        weight, zero = None, column.cast(pl.String).str.contains(r"^-?0([.,]0*)?$")
+        is_link = ~zero.fill_null(False).to_numpy()
+    if zeros := int((~is_link).sum()):
+        if not weighted and plain(column.name) not in _STRENGTHS:
+            table.notes.append(f"rows with 0 there, which count as links without it: {zeros:,}")
+            return None, np.ones_like(is_link)
+        if not is_link.any():
+            raise ValueError(f"{table.name}, column {column.name}: every weight is 0")
+        table.notes.append(f"rows of weight 0, which are no links: {zeros:,}")
+    return weight, is_link
 
-    sides = np.zeros((2, len(ids)), bool)
-    sides[0, edge_index[0]] = sides[1, edge_index[1]] = True
-    targets = None if (sides[0] & sides[1]).any() else sides[1]
-    if targets is None and plain(columns["target"]) in ("item", "product", "movie"):
-        notes.append("an id in both columns is one node: prefix the ids if they are two sets")
-    notes += lookalikes(ids)
-    if needs_cut:
-        notes.append(
-            f"{timeline.count:,} distinct times are too many to be snapshots: "
-            + advice(times, len(ids))
-        )
-    elif empty := timeline.count - np.count_nonzero(np.bincount(snapshot)):
+
+def _number_ends(
+    table: Table, found: dict[str, int], time: np.ndarray, said: bool | None, known: Nodes
+) -> tuple[Nodes, np.ndarray]:
+    """The nodes and `[2, E]` edges. `said` is whether the graph is known to be bipartite."""
+    ends = [table.ids(found[end]) for end in ENDS]
+    is_target = np.repeat([False, True], len(time))
+    names = pl.concat([end.alias("id") for end in ends])
+    if known.targets is not None and not said:  # Its sides were only seen never to share an id.
+        for end, other_side in zip(ends, (True, False), strict=True):
+            problem = "is on the other side of the run's bipartite graph"
+            table.reject(end, pl.Series(known.find(end, other_side) >= 0), problem)
+    two_sets = said or known.targets is not None
+    nodes, numbers = known.add(names, np.tile(time, 2), is_target if two_sets else None)
+    edge_index = numbers.reshape(2, -1)
+    if not two_sets and not len(known):
+        sends, receives = (np.bincount(end, minlength=len(nodes)) > 0 for end in edge_index)
+        nodes = nodes if (sends & receives).any() else dataclasses.replace(nodes, targets=receives)
+    return nodes, edge_index
+
+
+def scan_events(
+    source: TableLike, options: EdgeOptions | None = None, past: Past | None = None
+) -> Events:
+    """`read_events`, but a need for another flag is only listed in `obstacles`."""
+    options = options or EdgeOptions()
+    weighted = options.weighted or options.weight is not None
+    roles = [*ENDS, "time"] + ["weight"] * weighted
+    table, found = open_edges(source, options, roles, past.columns if past else None)
+    columns, notes = _named(table, found, roles), table.notes
+    weight, is_link = _weights(table, found.get("weight"), weighted)
+    times, timeline = cut_times(table, found["time"], options, past)
+    time = times.values
+
+    said = options.bipartite
+    if said is None and past is None:
+        names = (columns[end][1] for end in ENDS)
+        said = table.konect == "bip" if table.konect else are_two_sets(*names)
+        if said:
+            notes.append("sources and targets are two sets of nodes; --no-bipartite makes them one")
+    nodes, edge_index = _number_ends(table, found, time, said, past.nodes if past else Nodes())
+    needs_cut = check_count(times, timeline, len(nodes), options, past)
+    obstacles = [needs_cut] if needs_cut else []
+    if said is None and past is None and nodes.targets is None:
+        doubt, likely = two_sets_doubt(edge_index, len(nodes))
+        (obstacles if likely else notes).extend([doubt] if doubt else [])
+    if table.konect == "asym" and not options.directed:
+        notes.append("the file says that its links are directed: pass --directed to use that")
+    notes += lookalikes(nodes.ids)
+
+    rows, time = len(time), time[is_link]
+    snapshot = timeline.index(time)
+    if past is None and (empty := timeline.count - np.count_nonzero(np.bincount(snapshot))):
         notes.append(f"snapshots with no events: {empty:,} of {timeline.count:,}")
-    directed = options.directed
     return Events(
-        ids, edge_index, snapshot, weight, timeline, targets, notes, columns, directed, needs_cut
+        nodes=nodes,
+        edge_index=edge_index[:, is_link],
+        time=time,
+        snapshot=snapshot,
+        weight=None if weight is None else weight[is_link],
+        timeline=timeline,
+        notes=notes,
+        columns=columns,
+        directed=options.directed,
+        bipartite=bool(said),
+        rows=rows,
+        obstacles=obstacles,
     )
 
 
 def read_events(
-    path: PathLike,
-    options: EdgeOptions | None = None,
-    ids: pl.Series | None = None,
-    timeline: Timeline | None = None,
+    path: TableLike, options: EdgeOptions | None = None, past: Past | None = None
 ) -> Events:
     """Reads an edge file and cuts it into snapshots.
 
-    With the `ids` and `timeline` of an earlier run, known ids keep their numbers, unseen ones
-    follow them, and newer times continue into new snapshots by the same cuts.
+    Args:
+        path: A file, a folder with a file for each snapshot, or a pandas or polars frame.
+        options: The columns and the cut.
+        past: An earlier run's nodes, cuts and columns, which this file continues.
+
+    Returns:
+        The file's E rows, as `edge_index` `[2, E]` over `ids` `[N]` and `snapshot` `[E]`.
+
+    Examples:
+        >>> import polars as pl
+        >>> calls = pl.DataFrame({"from": ["ann", "bo"], "to": ["bo", "cy"], "year": [2020, 2021]})
+        >>> read_events(calls).edge_index.tolist()
+        [[1, 0], [0, 2]]
     """
-    events = _read(path, options or EdgeOptions(), ids, timeline)
-    if events.needs_cut:
-        raise ValueError(events.notes[-1])  # The advice.
+    events = scan_events(path, options, past)
+    if events.obstacles:
+        raise ValueError("; ".join(events.obstacles))
     return events
-
-
-def inspect(path: PathLike, options: EdgeOptions | None = None) -> tuple[dict[str, Any], str]:
-    """The report on a file, as data and as text, even if its times still need cutting."""
-    summary = _read(path, options or EdgeOptions(), None, None).summary()
-    return summary, describe(summary)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from .columns import Columns
+from .ids import Nodes
 from .timeline import FEW_TIMES, Timeline
 
 _LISTED = 40  # Snapshots in the text report; more are cut short in the middle.
@@ -14,16 +16,22 @@ _BAR = 30
 
 @dataclasses.dataclass(eq=False)
 class Events:
-    ids: pl.Series  # [N], String: each node's id
+    nodes: Nodes
     edge_index: np.ndarray  # [2, E], int64: a column per row of the file, not symmetrised
+    time: np.ndarray  # [E], with dates as Unix seconds
     snapshot: np.ndarray  # [E], int64
     weight: np.ndarray | None  # [E], float32
     timeline: Timeline
-    targets: np.ndarray | None  # [N], bool, if no node is both a source and a target
     notes: list[str]
-    columns: dict[str, str]  # The column read for each role.
+    columns: Columns
     directed: bool
-    needs_cut: bool = False  # Only in `inspect`: too many distinct times, which `snapshot` holds.
+    bipartite: bool  # Whether a flag or the file said so; `nodes.targets` may also be inferred.
+    rows: int  # in the file, those of weight 0 too
+    obstacles: list[str]  # Why the file cannot be trained on as it was read.
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.nodes.ids
 
     @property
     def num_snapshots(self) -> int:
@@ -34,23 +42,23 @@ class Events:
         if not self.directed:
             source, target = np.minimum(source, target), np.maximum(source, target)
         links = pl.DataFrame({"pair": source * len(self.ids) + target, "t": self.snapshot})
-        counts = []
-        if not self.needs_cut:
+        counts, targets = [], self.nodes.targets
+        if self.num_snapshots <= FEW_TIMES or not self.obstacles:
             counts = np.bincount(self.snapshot, minlength=self.num_snapshots).tolist()
         return {
             "nodes": len(self.ids),
-            "events": len(source),
+            "events": self.rows,
             "snapshots": self.num_snapshots,
-            "columns": self.columns,
+            "columns": {role: name for role, (_, name) in self.columns.items()},
             "directed": self.directed,
-            "target_nodes": None if self.targets is None else int(self.targets.sum()),
+            "target_nodes": None if targets is None else int(targets.sum()),
             "loops": int((source == target).sum()),
             "repeats": len(source) - links.n_unique(),
             "first": self.timeline.label(0),
             "last": self.timeline.label(self.num_snapshots - 1),
             "counts": counts,
             "labels": [self.timeline.label(t) for t in range(len(counts))],
-            "notes": self.notes,
+            "notes": self.notes + self.obstacles,
         }
 
     def describe(self) -> str:

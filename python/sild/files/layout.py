@@ -49,6 +49,11 @@ def _lines(text: str) -> Iterator[_Line]:
             yield _Line(number, match.start(), match[0][:-1])
 
 
+def _sample(text: str) -> list[_Line]:
+    lines = (line for line in _lines(text) if not _REMARK.match(line.text))
+    return list(itertools.islice(lines, _SAMPLE))
+
+
 def _shape(lines: list[str]) -> tuple[str, int]:
     """The separator that gives the most lines one width, and that width."""
     votes = {}
@@ -61,6 +66,16 @@ def _shape(lines: list[str]) -> tuple[str, int]:
     if mixed or (2 * votes[best][0] < len(lines) and votes[" "][0] > votes[best][0]):
         best = " "
     return best, votes[best][1]
+
+
+def has_double_colons(text: str) -> bool:
+    """Whether `::` separates the cells, as in MovieLens, and is not just part of some ids."""
+    lines = [line.text for line in _sample(text)]
+    counts = Counter(line.count("::") for line in lines)
+    if not lines or 2 * max((n for count, n in counts.items() if count), default=0) <= len(lines):
+        return False
+    separator, width = _shape(lines)
+    return width == 1 or any(len(cells(line, separator)) != width for line in lines)
 
 
 def _is_text(row: list[str]) -> bool:
@@ -82,6 +97,19 @@ def _bare_titles(rows: list[list[str]]) -> int:
     return count if numbers and count < len(rows) else 0
 
 
+def _widened(rows: list[list[str]]) -> list[str]:
+    """The first row, with the cells that a header leaves out by custom."""
+    header, below = rows[0], rows[1:]
+    lacking = min(map(len, below), default=0) - len(header)
+    if lacking < 1 or len(header) < 2 or not _is_text(header):
+        return header
+    if lacking == 1 and [row[0] for row in below] == [str(i + 1) for i in range(len(below))]:
+        return ["", *header]  # R does not name its row numbers.
+    if re.search("list|features", header[-1], re.IGNORECASE):
+        return header + [""] * lacking  # JODIE has one name for all of the features.
+    return header
+
+
 def _find_header(rows: list[list[str]], given: list[str]) -> int | None:
     usual_fill = Counter(map(_filled, rows)).most_common(1)[0][0]
     full = [i for i, row in enumerate(rows) if _filled(row) >= usual_fill]
@@ -91,28 +119,28 @@ def _find_header(rows: list[list[str]], given: list[str]) -> int | None:
         if i > full[0] + 2 or (i in full and not _is_text(row)):
             break
     first = next(i for i, row in enumerate(rows) if _filled(row) >= min(2, usual_fill))
+    for i, row in enumerate(rows[: full[0] + 1]):  # Numbers as names, as pandas writes an array.
+        if len(row) > 1 and row == ["", *map(str, range(len(row) - 1))]:
+            return i
     for i in (full[0], first):
         row, below = rows[i], rows[i + 1 :]
         values = Counter(j for r in below for j, cell in enumerate(r) if _VALUE.fullmatch(cell))
         over_values = any(2 * n > len(below) and any(row[j : j + 1]) for j, n in values.items())
-        numbered = len(row) > 1 and row[1:] == [str(j) for j in range(len(row) - 1)]
         if _is_text(row) and (over_values or is_usual(row[0], "id")) and len(row) >= usual_fill:
             return i
-        # Numbers as names, as pandas writes an array.
-        if plain(row[0]) in ("id", "node") or (numbered and not row[0]):
+        if plain(row[0]) in ("id", "node"):
             return i
     return None
 
 
 def find_layout(text: str, given: list[str]) -> Layout | None:
     """`given` holds the column names from flags, in lower case. None if there are no rows."""
-    sample = (line for line in _lines(text) if not _REMARK.match(line.text))
-    lines = list(itertools.islice(sample, _SAMPLE))
-    if not lines:
+    if not (lines := _sample(text)):
         return None
     separator, width = _shape([line.text for line in lines])
     lines = [line for line in lines if not is_comment(line.text, separator, width)] or lines
     rows = [cells(line.text, separator) for line in lines]
+    rows[0] = _widened(rows)
     at = _find_header(rows, given)
     titles = lines[: _bare_titles(rows) if at is None else at]
     notes = [f"line {line.number} is taken as a title: {line.text!r}" for line in titles]

@@ -26,10 +26,10 @@ def to_floats(table: Table, column: pl.Series) -> pl.Series:
     return text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
 
 
-def to_float32(table: Table, column: pl.Series) -> pl.Series:
+def to_float32(table: Table, column: pl.Series, gaps: bool = False) -> pl.Series:
+    """With `gaps`, empty cells stay null."""
     values = to_floats(table, column).cast(pl.Float32)
+    bad = ~values.is_finite().fill_null(False)
     problem = "is not a finite number: write it like -1234.5, with no unit or thousands separator"
-    if values.null_count() == len(values):
-        problem = "is not a number: encode the column as numbers, or leave it out"
-    table.reject(column, ~values.is_finite().fill_null(False), problem)
+    table.reject(column, bad & column.is_not_null() if gaps else bad, problem)
     return values

@@ -19,6 +19,7 @@ class EdgeOptions:
     every: str | None = None
     snapshots: int | None = None
     date_format: str | None = None
+    bipartite: bool | None = None
 
     def __post_init__(self) -> None:
         if self.every is not None and self.snapshots is not None:
@@ -40,6 +41,11 @@ def add_edge_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{role}", metavar="COLUMN", help=f"the {role} column's name, or its number from 1")
     add("--weighted", action="store_true", help="use the weight column (--weight implies it)")
     add("--directed", action="store_true", help="A to B is not B to A")
+    add(
+        "--bipartite",
+        action=argparse.BooleanOptionalAction,
+        help="sources and targets are two sets of nodes (default: if the file says so)",
+    )
     add("--every", choices=PERIODS, help="one snapshot per calendar period, in UTC")
     add("--snapshots", type=int, metavar="T", help="cut the time span into T equal parts")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, or %%s for Unix seconds")

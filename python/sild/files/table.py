@@ -1,23 +1,33 @@
-"""Reads any supported file into columns that remember their line numbers."""
+"""Columns that remember where each row came from, so that an error can say."""
 
-import csv
 import dataclasses
-import gzip
-import io
-import os
-import re
-import zlib
 from collections.abc import Iterable
-from pathlib import Path
 
 import polars as pl
 
-from .layout import Layout, find_layout, is_comment
 from .names import USUAL, is_usual, plain
 
-PathLike = str | os.PathLike[str]
-# How a cell starts that `write_table` guards with an apostrophe: like a formula or a comment.
-GUARDED = r"'*(?:[=+\-@]|[#%]+(?:\s|$))"
+_NAMED = 8  # A list of names in a message is cut short after this many.
+
+
+def listing(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """pandas turns whole numbers into floats wherever a column has a gap: 7.0 is still 7."""
+    column = column.fill_nan(None) if column.dtype.is_float() else column
+    if column.dtype.is_float() and ((column % 1 == 0) & (column.abs() < 2**53)).all():
+        column = column.cast(pl.Int64)
+    return column.cast(pl.String)
+
+
+def tidy_text(column: pl.Series) -> pl.Series:
+    """Text that looks the same is the same: accents, spaces of any kind, invisible marks."""
+    text = as_text(column).str.normalize("NFC").str.replace_all(r"[\u200b\u2060\ufeff\xad\x00]", "")
+    return text.str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)
 
 
 @dataclasses.dataclass
@@ -27,10 +37,29 @@ class Table:
     lines: pl.Series
     has_header: bool
     notes: list[str]
-    separator: str | None = None  # None for Parquet, whose columns keep their types.
+    separator: str | None = None  # None for Parquet and frames, whose columns keep their types.
+    konect: str | None = None  # The kind of graph, if the first line names one as KONECT's do.
+    files: pl.Series | None = None  # Each row's file, if the table joins a folder's.
 
     def where(self, row: int) -> str:
-        return f"{self.name}, {'line' if self.separator else 'row'} {self.lines[row]}"
+        name = self.name if self.files is None else f"{self.name}/{self.files[row]}"
+        return f"{name}, {'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def add(self, column: pl.Series) -> int:
+        """Appends a column that the file only implies, and returns its number."""
+        self.columns[number := max(self.columns) + 1] = column
+        return number
+
+    def keep(self, rows: pl.Series) -> None:
+        self.columns = {number: column.filter(rows) for number, column in self.columns.items()}
+        self.lines = self.lines.filter(rows)
+        self.files = None if self.files is None else self.files.filter(rows)
+
+    @property
+    def has_index(self) -> bool:
+        """Whether the first column has no name, as pandas and R save row numbers."""
+        unnamed = 1 in self.columns and self.columns[1].name in ("1", "Unnamed: 0")
+        return self.has_header and unnamed
 
     def reject(self, column: pl.Series, bad: pl.Series, problem: str) -> None:
         """Raises on the first row where `bad` holds."""
@@ -51,10 +80,10 @@ class Table:
         column = self.full(number)
         if column.dtype.is_nested():
             raise ValueError(f"{self.name}, column {column.name}: ids cannot be {column.dtype}")
-        return column.cast(pl.String)
+        return as_text(column)
 
-    def listing(self) -> str:
-        return ", ".join(column.name for column in self.columns.values())
+    def listing(self, numbers: Iterable[int] | None = None) -> str:
+        return listing(self.columns[n].name for n in (self.columns if numbers is None else numbers))
 
     def named(self, role: str, given: str | int) -> int:
         """The column that the flag for `role` names."""
@@ -79,109 +108,3 @@ class Table:
                 raise ValueError(f"{self.name}: two columns are named {best}; rename one")
             self.notes.append(f"column {best} is taken as the {role}, not {other}")
         return found[0] if found else None
-
-
-def read_table(path: PathLike, given: Iterable[str | int | None] = ()) -> Table:
-    """CSV, TSV, spaced text or Parquet, gzipped or not. `given` names help to find the header."""
-    path = Path(path)
-    if path.is_dir() or not path.exists():
-        raise FileNotFoundError(f"there is no file {path}")
-    try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or path.suffix == ".parquet"):
-            frame = pl.read_parquet(data)
-            lines = pl.int_range(1, frame.height + 1, eager=True)
-            table = Table(path.name, dict(enumerate(frame, 1)), lines, True, [])
-        else:
-            text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-            del data
-            table = _from_text(path.name, text, [str(g).casefold() for g in given if g])
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{path.name}, line {line}: not UTF-8 text; save the file as CSV UTF-8 or Parquet"
-        ) from None
-    except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"{path.name} cannot be read: {error}") from None
-    if table.lines.is_empty():
-        raise ValueError(f"{path.name} has no rows")
-    return table
-
-
-def _from_text(name: str, text: str, given: list[str]) -> Table:
-    text = text if text.endswith("\n") else text + "\n"
-    layout = find_layout(text, given)
-    if layout is None:
-        raise ValueError(f"{name} has no rows")
-    first = text.count("\n", 0, layout.start) + 1
-    body = _tidy(text[layout.start :], layout)
-    frame = _parse_quickly(body, layout, first)
-    frame = _parse_by_row(name, body, layout, first) if frame is None else frame
-    values = pl.exclude("line")
-    if not body.isascii() or any(c in body for c in ' \t"' if c != layout.separator):
-        frame = frame.with_columns(values.str.strip_chars().replace("", None))
-    if "'" in body:
-        frame = frame.with_columns(values.str.replace(f"^'({GUARDED})", "${1}"))
-    frame = frame.filter(pl.any_horizontal(values.is_not_null()))
-    titles = (layout.header or []) + [""] * layout.width
-    columns = {
-        n: column.alias(title or str(n))
-        for n, (column, title) in enumerate(zip(frame.drop("line"), titles, strict=False), 1)
-        if title or column.null_count() < frame.height
-    }
-    has_header = layout.header is not None
-    return Table(name, columns, frame["line"], has_header, layout.notes, layout.separator)
-
-
-def _tidy(body: str, layout: Layout) -> str:
-    """Empties comment lines, which keeps the line numbers, and closes up runs of spaces."""
-    skipped = []
-
-    def blank(match: re.Match[str]) -> str:
-        if not is_comment(match[1], layout.separator, layout.width):
-            return match[0]
-        skipped.append(match[1])
-        return "\n"
-
-    if "#" in body or "%" in body:
-        body = re.sub(r'\n([ \t]*"?[#%].*)', blank, "\n" + body)[1:]
-    if skipped:
-        layout.notes.append(f"comment lines skipped: {len(skipped):,}, the last {skipped[-1]!r}")
-    if layout.separator == " ":
-        spaced = pl.Series([body.replace("\t", " ")]).str.replace_all("  +", " ")
-        body = spaced.str.replace_all(" \n ?|\n ", "\n").item().lstrip(" ")
-    return body
-
-
-def _parse_quickly(body: str, layout: Layout, first: int) -> pl.DataFrame | None:
-    """All cells as text, if each line is one well-formed row."""
-    if '"' in body and f'{layout.separator} "' in body:
-        return None
-    header = layout.separator.join(map(str, range(layout.width)))
-    data = f"{header}\n{body}".encode()
-    try:
-        frame = pl.read_csv(data, separator=layout.separator, infer_schema=False)
-    except pl.exceptions.PolarsError:
-        return None
-    return frame.with_row_index("line", first) if frame.height == body.count("\n") else None
-
-
-def _parse_by_row(name: str, body: str, layout: Layout, first: int) -> pl.DataFrame:
-    """Reads cells that span lines and stray quote marks, and names the line of a bad row."""
-    source = io.StringIO(body)
-    reader = csv.reader(source, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    rows, line, width = [], first, layout.width
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row[width:]):
-                raise ValueError(
-                    f"{name}, line {line}: {row} has {len(row)} cells but the table has {width}; "
-                    f"put a value that holds {layout.separator!r} in double quotes"
-                )
-            rows.append((line, *(cell or None for cell in (row + [""] * width)[:width])))
-            line = first + reader.line_num
-    except csv.Error as error:
-        raise ValueError(f"{name}, line {line}: check the quote marks ({error})") from None
-    schema = {"line": pl.UInt32(), **{str(n): pl.String() for n in range(width)}}
-    return pl.DataFrame(rows, schema, orient="row")

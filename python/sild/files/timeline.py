@@ -13,10 +13,13 @@ from .times import Times
 FEW_TIMES = 256  # Up to this many distinct times are snapshots as they are.
 _FORMAT = 1
 _UNITS = {"year": "Y", "month": "M", "week": "W", "day": "D", "hour": "h"}
-_MONDAY = 3 * 86_400  # NumPy's weeks start on Thursday, as 1970 did.
+_DAY = 86_400
+_MONDAY = 3 * _DAY  # NumPy's weeks start on Thursday, as 1970 did.
 _MOST_SNAPSHOTS = 20_000  # Fifty years of days.
 _BYTES_PER_STATE = 512  # A floor for training: four float32 tensors, 32 wide.
 _GOOD_COUNT = 30  # Enough snapshots for a spectrum and three splits, yet quick to train.
+_USUAL_GAPS = 3  # A silence that the history had this often, as nights and weekends, is no gap.
+_UNEVEN = 1.5  # Months differ in length, but by less than a skipped one adds.
 
 
 def _period(seconds: np.ndarray, every: str) -> np.ndarray:
@@ -40,13 +43,14 @@ class Timeline:
     parts: int | None = None
     values: tuple[float, ...] = ()
     step: int | None = None  # Between `values`, if they are evenly spaced.
+    day_first: bool | None = None  # How the file wrote dates like 01/02/2024.
 
     @classmethod
     def fit(cls, times: Times, options: EdgeOptions) -> "Timeline":
         start, end = times.values.min().item(), times.values.max().item()
-        span = cls(1, times.dates, start, end)
+        span = cls(1, times.dates, start, end, day_first=times.day_first)
         if options.every and times.dates:
-            return dataclasses.replace(span, every=options.every).extended(times.values)
+            return dataclasses.replace(span, every=options.every).reaching(end)
         if options.every and not (options.every == "year" and start >= 1000 and end < 3000):
             raise ValueError(
                 f"--every {options.every} needs dates, but the times run from {start} to {end}: "
@@ -66,7 +70,9 @@ class Timeline:
             gap = int(np.gcd.reduce(np.diff(values)))
             step = gap if (end - start) // gap < 1.5 * len(values) else None
         listed = tuple(range(values[0], values[-1] + 1, step) if step else values.tolist())
-        return cls(len(listed), times.dates, listed[0], listed[-1], values=listed, step=step)
+        return dataclasses.replace(
+            span, count=len(listed), start=listed[0], values=listed, step=step
+        )
 
     def index(self, times: np.ndarray) -> np.ndarray:
         """Each time's snapshot: negative before the first, and maybe `count` or more after."""
@@ -79,13 +85,37 @@ class Timeline:
             return ((times - self.start) // self.step).astype(np.int64)
         return np.searchsorted(self.values, times, side="right") - 1
 
-    def extended(self, times: np.ndarray) -> "Timeline":
-        """The same cuts, continued until they hold `times`."""
+    def last_before(self, times: np.ndarray) -> np.ndarray:
+        """For each time, the last snapshot that can hold only earlier events, or -1."""
+        marks = np.array(self.values or (self.start, self.end))
+        if self.dates and not self.every and not (marks % _DAY).any():
+            times = times // _DAY * _DAY  # An event with no clock time may be late in its day.
+        if self.values:
+            return np.searchsorted(self.values, times) - 1
+        return (self.index(times) - 1).clip(-1, self.count - 1)
+
+    def reaching(self, time: float) -> "Timeline":
+        """The same periods or parts, continued until they hold `time`."""
+        return dataclasses.replace(
+            self, count=max(self.count, int(self.index(np.array([time]))[0]) + 1)
+        )
+
+    def continued(self, times: Times, held: np.ndarray, options: EdgeOptions) -> "Timeline":
+        """The cuts for newer `times` together with the snapshots `held`, which have data."""
+        if not self.values:
+            return self.reaching(times.values.max())
+        both = np.concatenate([np.array(self.values)[held], times.values])
+        return Timeline.fit(Times(both, self.dates, self.day_first), options)
+
+    def after_gap(self, times: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Which newer times follow a longer silence than is usual among the snapshots `held`."""
         if self.values and not self.step:
-            values = self.values + tuple(distinct(times[times > self.values[-1]]).tolist())
-            return dataclasses.replace(self, count=len(values), values=values)
-        last = int(self.index(times.max(keepdims=True))[0])
-        return dataclasses.replace(self, count=max(self.count, last + 1))
+            old, new, slack = np.array(self.values)[held], times, _UNEVEN
+        else:
+            old, new, slack = held, self.index(times), 1.0
+        usual = np.sort(np.diff(old))[-_USUAL_GAPS:].min() if len(old) > 1 else np.inf
+        later = distinct(new[new > old[-1]])
+        return np.isin(new, later[np.diff(later, prepend=old[-1]) > slack * usual])
 
     def label(self, t: int) -> str:
         """Snapshot t's period, or the time at which it starts."""
@@ -93,15 +123,13 @@ class Timeline:
             period = _period(np.array([self.start]), self.every) + t
             start = period.view(f"M8[{_UNITS[self.every]}]")[0]
             if self.every == "week":
-                start = start.astype("M8[D]") - np.timedelta64(_MONDAY // 86_400, "D")
+                start = start.astype("M8[D]") - np.timedelta64(_MONDAY // _DAY, "D")
             return str(start) + (":00" if self.every == "hour" else "")
         if self.parts:
             return self.show(self.start + t * (self.end - self.start) / self.parts)
         if self.step:
             return self.show(self.start + t * self.step)
-        if t < self.count:
-            return self.show(self.values[t])
-        return f"{self.show(self.values[-1])} + {t - self.count + 1}"
+        return self.show(self.values[t])
 
     def show(self, time: float) -> str:
         if self.dates:

@@ -19,6 +19,8 @@ _CLOCKS = [""] + [
     for clock in ("%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 ]
 _NUMBER = r"^[-+\u2212]?\d*[.,]?\d+([eE][-+]?\d+)?$"
+_DATE = r"^(\d{4}-\d\d$|\d+[-/.]\d+[-/.]\d+|(\w+, )?(\d\d?[- ]\p{L}+[- ]|\p{L}+ \d\d?,? )\d\d)"
+_SAMPLE = 100  # cells that decide whether a column holds numbers or dates
 _YEAR_1000 = -30_610_224_000 * 10**6  # Anything earlier is a two-digit year read as four.
 _UNIX_SECONDS = 10**8, 2**32  # 1973 to 2106: numbers in this range are taken as dates.
 _UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
@@ -27,6 +29,7 @@ _UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanosecon
 class Times(NamedTuple):
     values: np.ndarray  # int64, or float64 if some are not whole
     dates: bool
+    day_first: bool | None = None  # of dates like 01/02/2024, if there were any
 
 
 def _divide(values: np.ndarray, unit: int) -> np.ndarray:
@@ -53,24 +56,29 @@ def _by_forms(text: pl.Series, days: list[str]) -> pl.Series:
     return read
 
 
-def _read_dates(table: Table, text: pl.Series) -> pl.Series:
+def _read_dates(table: Table, text: pl.Series, day_first: bool | None) -> Times:
+    """`day_first` settles dates that fit both orders."""
     read = _by_forms(text, _DAYS + _DAY_FIRST)
     if text.str.contains(r"^\d\d?[/-]\d").any():
         other = _by_forms(text, _DAYS + _MONTH_FIRST)
-        if not read.has_nulls() and not other.has_nulls():
+        if read.null_count() != other.null_count():
+            day_first = read.null_count() < other.null_count()
+        elif day_first is None and not read.has_nulls():
             clock = " %H:%M:%S"[: 3 * text[0].count(":") + 3] if ":" in text[0] else ""
             day, month = (
                 f"--date-format '{form.replace('/', '/' if '/' in text[0] else '-')}{clock}'"
                 for form in (_DAY_FIRST[0], _MONTH_FIRST[0])
             )
             table.reject(text, read != other, f"may be day or month first: pass {day} or {month}")
-        read = other if other.null_count() < read.null_count() else read
+        read = other if day_first is False else read
     problem = "is not a time: write a number or a date like 2024-01-31, or pass --date-format"
     table.reject(text, read.is_null(), problem)
-    return read
+    return Times(_divide(read.to_numpy(), 10**6), True, day_first)
 
 
-def read_times(table: Table, number: int, date_format: str | None) -> Times:
+def read_times(
+    table: Table, number: int, date_format: str | None, day_first: bool | None = None
+) -> Times:
     column = table.full(number)
     if column.dtype in (pl.Date, pl.Datetime):
         return Times(_divide(column.dt.epoch("us").to_numpy(), 10**6), True)
@@ -89,8 +97,8 @@ def read_times(table: Table, number: int, date_format: str | None) -> Times:
     if not whole.has_nulls():
         return Times(whole.to_numpy(), date_format is not None)
     text = column.cast(pl.String)
-    if 2 * text.head(100).str.contains(_NUMBER).sum() < min(100, len(text)):
-        return Times(_divide(_read_dates(table, text).to_numpy(), 10**6), True)
+    if 2 * text.head(_SAMPLE).str.contains(_NUMBER).sum() < min(_SAMPLE, len(text)):
+        return _read_dates(table, text, day_first)
     values = to_floats(table, text)
     bad = ~(values.abs() < 2**63).fill_null(False)
     table.reject(text, bad, "is not a time: write a plain number, as in the other rows")
@@ -112,3 +120,17 @@ def as_dates(times: Times) -> tuple[Times, str | None]:
         if not read.has_nulls():
             return Times(read.to_numpy() // 10**6, True), "times are taken as dates, YYYYMMDD"
     return times, None
+
+
+def time_kind(column: pl.Series) -> str | None:
+    """What most of a column's first cells are: "dates", "numbers", or None if they are no times."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return "dates"
+    if column.dtype.is_nested():
+        return None
+    text = column.drop_nulls().head(_SAMPLE).cast(pl.String)
+    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).drop_nulls()
+    if 2 * len(numbers) > len(text):
+        values = _divide(numbers.filter(numbers.is_finite()).to_numpy(), 1)
+        return "dates" if len(values) and as_dates(Times(values, False))[0].dates else "numbers"
+    return "dates" if 2 * text.str.contains(_DATE).sum() > len(text) else None

@@ -3,13 +3,16 @@
 import gzip
 import io
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
 
 from ..atomic import write_bytes
-from .table import GUARDED, PathLike
+from .read import PathLike
+from .text import GUARDED
 
+_TEXT, _PARQUET = ("", ".csv", ".tsv", ".txt", ".dat"), (".parquet", ".pq")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)$"
 
 
@@ -25,22 +28,38 @@ def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.rename(dict(zip(frame.columns, _guarded(pl.Series(frame.columns)), strict=True)))
 
 
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Raises unless a table can go to `path` and replace none of `inputs`, nor a file in one."""
+    path = Path(path)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder: name a file in it")
+    for given in map(Path, inputs if path.is_file() else ()):
+        files = given.iterdir() if given.is_dir() else [given]
+        if any(file.exists() and path.samefile(file) for file in files):
+            raise ValueError(f"{path} is one of this command's inputs: choose another --out")
+    if _suffix(path) not in _TEXT + _PARQUET:
+        raise ValueError(f"cannot write {path.name}: end its name in .csv, .tsv or .parquet")
+
+
 def write_table(frame: pl.DataFrame, path: PathLike | None = None) -> None:
     """CSV to standard output, or a whole file or none: Parquet, TSV or CSV by its suffix."""
     if path is None:
         sys.stdout.write(_for_spreadsheets(frame).write_csv())
         return
-    path = Path(path)
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder: name a file in it")
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        path.write_text(_for_spreadsheets(frame).write_csv(), encoding="utf-8")
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if (suffix := path.suffix.lower()) in (".parquet", ".pq"):
+    check_output(path := Path(path))
+    if _suffix(path) in _PARQUET:
         frame.write_parquet(buffer := io.BytesIO())
         content = buffer.getvalue()
     else:
-        separator = "\t" if ".tsv" in path.suffixes else ","
+        separator = "\t" if _suffix(path) == ".tsv" else ","
         content = _for_spreadsheets(frame).write_csv(separator=separator).encode()
-    write_bytes(path, gzip.compress(content) if suffix == ".gz" else content)
+    content = gzip.compress(content) if path.suffix.lower() == ".gz" else content
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        path.write_bytes(content)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(path.resolve(), content)

@@ -104,18 +104,23 @@ def _layer(settings: Settings, width_in: int, first: bool) -> nn.Module:
 
 
 class Backbone(nn.Module):
-    def __init__(self, settings: Settings, width_in: int, layers: int) -> None:
+    def __init__(self, settings: Settings, width_in: int, layers: int, two_ways: bool) -> None:
         super().__init__()
         widths = [width_in, *[settings.hidden] * layers][:layers]
         self.layers = nn.ModuleList(_layer(settings, w, i == 0) for i, w in enumerate(widths))
         self.roots = nn.ModuleList(nn.Linear(w, settings.hidden) for w in widths if settings.root)
         self.skip = nn.Linear(width_in, settings.hidden, bias=False) if self.roots else None
+        self.against = nn.ModuleList(
+            _layer(settings, w, i == 0) for i, w in enumerate(widths) if two_ways
+        )
 
     def forward(self, inputs: Inputs) -> Tensor:
         h = inputs.x
         for i, layer in enumerate(self.layers):
             x = h.relu_() if i else h
             h = layer(x, inputs)
+            if self.against:
+                h += self.against[i](x, inputs.against)
             if self.roots:
                 h += self.roots[i](x)
         return h if self.skip is None else h.add_(self.skip(inputs.x))

@@ -43,22 +43,27 @@ class Recurrent(nn.Module):
 class Encoder(nn.Module):
     """Trajectories by node, `[T, own nodes, D]`, ready for SILD's filter or for a classifier."""
 
-    def __init__(self, settings: Settings, num_features: int) -> None:
+    def __init__(self, settings: Settings, num_features: int, two_ways: bool) -> None:
         super().__init__()
         width, is_dida = num_features + ACTIVITY_WIDTH * settings.activity, settings.model == "dida"
         if width == 0:
             raise ValueError("a graph with no features needs --activity")
         self.scaling = Scaling(num_features)
-        self.backbone = Backbone(settings, width, settings.layers - is_dida)
+        self.backbone = Backbone(settings, width, settings.layers - is_dida, two_ways)
         last_width = settings.hidden if settings.layers > 1 else width
         self.dida = DidaLayer(last_width, settings.hidden) if is_dida else None
+        self.dida_against = DidaLayer(last_width, settings.hidden) if is_dida and two_ways else None
         along = {"gcrn": Recurrent, "dysat": TemporalAttention}.get(settings.model, nn.Identity)
         self.along_time = along(settings.hidden)
 
     def forward(self, inputs: Inputs) -> Patterns:
         h = self.backbone(inputs)
         if self.dida is not None:
-            return self.dida.split(h, inputs)
+            h_inv, h_var = self.dida.split(h, inputs)
+            if self.dida_against is None or inputs.against is None:
+                return h_inv, h_var
+            more_inv, more_var = self.dida_against.split(h, inputs.against)
+            return h_inv + more_inv, h_var + more_var
         if not inputs.shards.snapshots:
             h = h[:0]
         return self.along_time(inputs.shards.by_node(h)), None

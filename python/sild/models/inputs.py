@@ -58,6 +58,7 @@ class Inputs:
     degree: float  # the mean degree in training
     stamp: sk.StampGraph | None = None  # over the own snapshots' rows
     pairs: Tensor | None = None  # DIDA's edges between those rows: [2, E], target first
+    against: "Inputs | None" = None  # the same for messages that go against directed links
 
 
 def _across_time(edges: Tensor, snapshot: Tensor, length: int, nodes: int) -> Tensor:
@@ -72,6 +73,11 @@ def _across_time(edges: Tensor, snapshot: Tensor, length: int, nodes: int) -> Te
     return rows
 
 
+def has_two_ways(graph: DynamicGraph, settings: Settings) -> bool:
+    """Whether messages go both along links and against them, and must be told apart."""
+    return settings.directions and graph.directed and not graph.one_way
+
+
 def prepare(
     graph: DynamicGraph, length: int, settings: Settings, scaling: Scaling, device: torch.device
 ) -> Inputs:
@@ -81,34 +87,40 @@ def prepare(
     x = scaling(graph.features(span))
     if settings.activity:
         x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity(graph, span)], 2)
-    edges, snapshot, weight = graph.messages(span)
+    two_ways = has_two_ways(graph, settings)
+    edges, snapshot, weight = graph.between(span) if two_ways else graph.messages(span)
     if weight is not None and (kind in ("gat", "dida") or settings.stamp):
         raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
     # A rank with no snapshot works on an empty one, so that it takes part in every exchange.
     count = max(len(span), 1)
     if x.dim() == 3 and not span:
         x = x.new_zeros(1, *x.shape[1:])
-    extras: dict[str, Any] = {}
-    if settings.stamp:
-        time = graph.first_seen() if graph.node_time is None else graph.node_time
-        rows = (edges + snapshot * nodes).to(device)
-        extras["stamp"] = sk.stamp_graph(rows, time.repeat(count).to(device))
-    if kind == "dida":
-        if shards.world > 1:
-            raise ValueError(
-                "DIDA's attention reads every earlier snapshot, so it cannot be sharded"
+    x = x.to(device)
+
+    def along(edges: Tensor) -> Inputs:
+        extras: dict[str, Any] = {}
+        if settings.stamp:
+            time = graph.first_seen() if graph.node_time is None else graph.node_time
+            rows = (edges + snapshot * nodes).to(device)
+            extras["stamp"] = sk.stamp_graph(rows, time.repeat(count).to(device))
+        if kind == "dida":
+            if shards.world > 1:
+                raise ValueError(
+                    "DIDA's attention reads every earlier snapshot, so it cannot be sharded"
+                )
+            rows = _across_time(edges, snapshot, count, nodes).to(device)
+            prepared = sk.snapshot_graph([rows], count * nodes, norm="mean")
+            extras["pairs"] = rows.flip(0)
+        else:
+            prepared = sk.snapshot_graph(
+                edges.to(device),
+                nodes,
+                None if weight is None else weight.to(device),
+                norm="gcn" if kind == "gcn" else None,
+                self_loops=kind != "sum",
+                snapshot=snapshot.to(device),
+                num_snapshots=count,
             )
-        rows = _across_time(edges, snapshot, count, nodes).to(device)
-        prepared = sk.snapshot_graph([rows], count * nodes, norm="mean")
-        extras["pairs"] = rows.flip(0)
-    else:
-        prepared = sk.snapshot_graph(
-            edges.to(device),
-            nodes,
-            None if weight is None else weight.to(device),
-            norm="gcn" if kind == "gcn" else None,
-            self_loops=kind != "sum",
-            snapshot=snapshot.to(device),
-            num_snapshots=count,
-        )
-    return Inputs(x.to(device), prepared, shards, float(scaling.degree), **extras)
+        return Inputs(x, prepared, shards, float(scaling.degree), **extras)
+
+    return dataclasses.replace(along(edges), against=along(edges.flip(0)) if two_ways else None)

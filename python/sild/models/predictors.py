@@ -38,9 +38,11 @@ class PairPrior(nn.Module):
 class LinkModel(nn.Module):
     """Scores the links of snapshot t + 1 from the snapshots up to t."""
 
-    def __init__(self, settings: Settings, num_features: int, directed: bool) -> None:
+    def __init__(
+        self, settings: Settings, num_features: int, directed: bool, two_ways: bool = False
+    ) -> None:
         super().__init__()
-        self.encoder = Encoder(settings, num_features)
+        self.encoder = Encoder(settings, num_features, two_ways)
         # The filter must be causal: over all T, it would show each snapshot its own labels.
         self.filter = spectrum_mask(settings, settings.window)
         self.as_target = nn.Linear(settings.hidden, settings.hidden) if directed else None
@@ -77,9 +79,16 @@ class LinkModel(nn.Module):
 class NodeModel(nn.Module):
     """Classifies a node from a window of its trajectory."""
 
-    def __init__(self, settings: Settings, num_features: int, classes: int, window: int) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        num_features: int,
+        classes: int,
+        window: int,
+        two_ways: bool = False,
+    ) -> None:
         super().__init__()
-        self.encoder = Encoder(settings, num_features)
+        self.encoder = Encoder(settings, num_features, two_ways)
         self.filter = spectrum_mask(settings, None)
         self.spectral = settings.model == "sild"
         self.window = window if self.spectral else 1  # A baseline's last state sums up its past.

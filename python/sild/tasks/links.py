@@ -13,7 +13,7 @@ import sild_kernels as sk
 from ..data.graphs import DynamicGraph, LinkData
 from ..history import LINKED, PairHistory, untrained_scores
 from ..metrics import auc
-from ..models.inputs import Inputs, prepare
+from ..models.inputs import Inputs, has_two_ways, prepare
 from ..models.objective import Objective
 from ..models.predictors import LinkModel
 from ..sampling import NegativeSampler, candidates
@@ -57,8 +57,12 @@ class LinkTask:
     def __init__(self, data: LinkData, settings: Settings, device: torch.device) -> None:
         self.data, self.settings, self.device = data, settings, device
         graph, span = data.graph, data.span("train")
-        self.shape = {"num_features": graph.x.shape[-1], "directed": graph.directed}
-        self.model = LinkModel(settings, graph.x.shape[-1], graph.directed)
+        self.shape: dict[str, Any] = {
+            "num_features": graph.x.shape[-1],
+            "directed": graph.directed,
+            "two_ways": has_two_ways(graph, settings),
+        }
+        self.model = LinkModel(settings, **self.shape)
         self.model.encoder.scaling.fit(graph, span.stop, settings.standardise)
         self.model.to(device)
 

@@ -10,7 +10,7 @@ import sild_kernels as sk
 
 from ..data.graphs import SPLITS, NodeData
 from ..metrics import accuracy
-from ..models.inputs import Inputs, prepare
+from ..models.inputs import Inputs, has_two_ways, prepare
 from ..models.objective import Objective, cross_entropy
 from ..models.predictors import NodeModel
 from ..settings import Settings
@@ -47,10 +47,11 @@ class NodeTask:
         self.snapshot = (
             torch.full_like(data.node, length - 1) if data.snapshot is None else data.snapshot
         )
-        self.shape = {
+        self.shape: dict[str, Any] = {
             "num_features": data.graph.x.shape[-1],
             "classes": data.num_classes,
             "window": settings.window if timed else length,
+            "two_ways": has_two_ways(data.graph, settings),
         }
         self.model = NodeModel(settings, **self.shape)
         trained = int(self.snapshot[data.split == 0].max()) + 1
