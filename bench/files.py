@@ -23,7 +23,7 @@ def read_events(name: str, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _read_collab(folder: Path) -> np.ndarray:
-    from sild.data.collab import read_papers
+    from sild.datasets.collab import read_papers
 
     ids: dict[str, int] = {}
     events = [

@@ -14,10 +14,10 @@ import torch
 import torch.distributed as dist
 
 from sild import DynamicGraph, LinkData, NodeData, Settings
-from sild.launch import process_group
-from sild.shards import rank_and_world
-from sild.step import Step
-from sild.training import make_task
+from sild.graphs.shards import rank_and_world
+from sild.tasks import make_task
+from sild.training.ranks import process_group
+from sild.training.step import Step
 
 
 def _data(task: str, nodes: int, steps: int, links: int) -> LinkData | NodeData:

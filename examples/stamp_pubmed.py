@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, dropout
 from torch_geometric.nn import SAGEConv
 
 import sild_kernels as sk
-from sild.data.timed import TimedGraph, load_timed
+from sild.graphs.timed import TimedGraph, load_timed
 
 
 class Net(nn.Module):

@@ -6,8 +6,8 @@ import torch.distributed as dist
 
 import sild
 import sild_kernels as sk
-from sild.shards import sum_gradients
-from sild.training import make_task
+from sild.graphs.shards import sum_gradients
+from sild.tasks import make_task
 from support import assert_close, random_edges
 from toys import link_data, node_data
 

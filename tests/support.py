@@ -21,10 +21,10 @@ DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 ROOT = Path(__file__).parent.parent
 # The command, which stops after its first checkpoint and waits to be killed.
 SAVE_AND_WAIT = """
-import time, sild.cli, sild.runs, sild.training
-write = sild.runs.Run.write_progress
-sild.runs.Run.write_progress = lambda *arguments: (write(*arguments), time.sleep(100))
-sild.training._SAVE_EVERY = -1
+import time, sild.cli, sild.training.runs, sild.training.loop
+write = sild.training.runs.Run.write_progress
+sild.training.runs.Run.write_progress = lambda *arguments: (write(*arguments), time.sleep(100))
+sild.training.loop._SAVE_EVERY = -1
 sild.cli.main()
 """
 

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import sild
-from sild.data import collab
-from sild.data.cache import cached
-from sild.data.citations import complete_trajectories
-from sild.data.link_synthetic import link_synthetic
-from sild.data.node_synthetic import HIGH, node_synthetic
-from sild.data.timed import split_by_time
-from sild.metrics import auc
+from sild.datasets import collab
+from sild.datasets.cache import cached
+from sild.datasets.link_synthetic import link_synthetic
+from sild.datasets.node_synthetic import HIGH, node_synthetic
+from sild.graphs.citations import complete_trajectories
+from sild.graphs.timed import split_by_time
+from sild.tasks.metrics import auc
 from support import random_edges, real_data
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sild.data.timed import TimedGraph, symmetric
+from sild.graphs.timed import TimedGraph, symmetric
 from sild.stamp import load
 from sild.stamp.diagnose import diagnose
 from support import random_edges

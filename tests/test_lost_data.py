@@ -11,7 +11,8 @@ pytest.importorskip("polars")
 
 import sild
 from commands import command, metrics_of
-from sild import Predictor, Settings, runs, stored
+from sild import Predictor, Settings
+from sild.training import runs, stored
 from support import ROOT
 from toys import community_events, link_data, write_events
 

@@ -35,7 +35,7 @@ def links(graph, ids):
 
 @pytest.fixture
 def trained(tmp_path, monkeypatch):
-    monkeypatch.setattr("sild.runs.draw_run", lambda *arguments: None)
+    monkeypatch.setattr("sild.training.runs.draw_run", lambda *arguments: None)
 
     def trained(rows, head="src,dst,time,weight", **options):
         data = sild.from_files(write(tmp_path / "old", rows, head), **options)

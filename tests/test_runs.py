@@ -12,7 +12,8 @@ import torch
 
 import sild
 from commands import command, metrics_of, predict
-from sild import Predictor, Settings, runs, stored
+from sild import Predictor, Settings
+from sild.training import runs, stored
 from support import ROOT, SAVE_AND_WAIT, environment, real_data
 from toys import community_events, link_data, write_events
 
@@ -160,7 +161,7 @@ def test_a_finished_run_is_kept_unless_asked(tmp_path):
 @pytest.mark.parametrize("writes", range(9))
 def test_a_run_stopped_at_any_write_resumes_to_the_same_result(tmp_path, monkeypatch, writes):
     settings, replace, left = Settings(epochs=4, objective="groupdro"), os.replace, [writes]
-    monkeypatch.setattr("sild.training._SAVE_EVERY", -1)
+    monkeypatch.setattr("sild.training.loop._SAVE_EVERY", -1)
     monkeypatch.setattr(runs, "draw_run", lambda *arguments: None)
 
     def failing(*arguments):

@@ -9,9 +9,9 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from sild import DynamicGraph
-from sild.history import FAST, PairHistory, activity, untrained_scores
-from sild.metrics import auc
-from sild.sampling import NegativeSampler
+from sild.graphs.history import FAST, PairHistory, activity, untrained_scores
+from sild.graphs.sampling import NegativeSampler
+from sild.tasks.metrics import auc
 from support import random_edges
 
 
@@ -65,7 +65,7 @@ def test_auc_equals_scikit_learns(device, levels):
 
 @pytest.mark.parametrize("kind", ["undirected", "directed"])
 def test_untrained_predictors_follow_their_definitions(kind, monkeypatch):
-    monkeypatch.setattr("sild.history._MOST_LOOKUPS", 7)
+    monkeypatch.setattr("sild.graphs.history._MOST_LOOKUPS", 7)
     graph, events = random_graph(10, 5, 60, kind)
     rng = random.Random(0)
     queries = [(*rng.sample(range(10), 2), rng.randrange(1, 5)) for _ in range(200)]

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import sild_kernels as sk
-from sild.data.timed import split_by_time
+from sild.datasets.block_models import aggregation_skew, boundary_asymmetry
+from sild.graphs.timed import split_by_time
 from sild.stamp import DATASETS, FIRST, MODELS, PAPER, fit, load, models
 from sild.stamp.reversible import couple
-from sild.stamp.synthetic import aggregation_skew, boundary_asymmetry
 from support import ROOT, assert_close, random_edges, real_data
 
 

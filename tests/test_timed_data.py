@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sild.data.timed import TIMED_DATASETS, load_timed
+from sild.graphs.timed import TIMED_DATASETS, load_timed
 from sild.stamp import fit
 from support import real_data
 

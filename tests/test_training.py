@@ -11,10 +11,10 @@ from bench.peers.spectral import Dft, Fft
 from conftest import needs_gpu
 from sild import DynamicGraph, LinkData, NodeData, Settings
 from sild.models.inputs import prepare
-from sild.models.objective import Objective, cross_entropy
+from sild.models.objectives import Objective, cross_entropy
 from sild.settings import PAPER
-from sild.step import Step
-from sild.training import make_task
+from sild.tasks import make_task
+from sild.training.step import Step
 from support import assert_close, random_edges
 from toys import link_data, node_data
 

@@ -11,8 +11,8 @@ from bench.peers.spectral import Dft, Fft, Transform
 from bench.spec import Candidate, Case, Context, Function, Op, Target
 from sild import DynamicGraph, LinkData, NodeData, Settings
 from sild.settings import PAPER
-from sild.step import Step
-from sild.training import Task, make_task
+from sild.tasks import Task, make_task
+from sild.training.step import Step
 
 _SPLIT = (0.4, 0.6)  # where the labelled nodes' validation and test shares start
 

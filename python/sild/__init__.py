@@ -7,12 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .data.catalogue import load
-    from .data.graphs import DynamicGraph, LinkData, NodeData
+    from .datasets.catalogue import load
     from .files.load import from_files
+    from .graphs.dynamic import DynamicGraph, LinkData, NodeData
     from .predict import Predictor
     from .settings import Settings
-    from .training import train
+    from .training.loop import train
 
 __all__ = [
     "DynamicGraph",
@@ -25,12 +25,12 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "data.catalogue": ["load"],
-    "data.graphs": ["DynamicGraph", "LinkData", "NodeData"],
+    "datasets.catalogue": ["load"],
+    "graphs.dynamic": ["DynamicGraph", "LinkData", "NodeData"],
     "files.load": ["from_files"],
     "predict": ["Predictor"],
     "settings": ["Settings"],
-    "training": ["train"],
+    "training.loop": ["train"],
 }
 
 

@@ -14,12 +14,12 @@ from .files.load import Tables
 from .files.newer import extend, nodes_of
 from .files.read import TableLike
 from .files.table import listing
-from .history import PairHistory
+from .graphs.history import PairHistory
+from .models.heads import LinkModel, NodeModel
 from .models.inputs import prepare
-from .models.predictors import LinkModel, NodeModel
-from .stored import read_run
 from .tasks.nodes import window_picker
-from .training import default_device
+from .training.loop import default_device
+from .training.stored import read_run
 
 _BLOCK = 2**18  # pairs scored at a time when ranking every target
 

@@ -5,8 +5,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ..data.graphs import Source
-from ..data.timed import symmetric
+from ..graphs.dynamic import Source
+from ..graphs.timed import symmetric
 from .columns import time_column
 from .cuts import Past, check_count, cut_times
 from .edges import read_pairs

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.citations import complete_trajectories
-from ..data.graphs import DynamicGraph, LinkData, NodeData, Source
-from ..data.timed import TimedGraph
+from ..graphs.citations import complete_trajectories
+from ..graphs.dynamic import DynamicGraph, LinkData, NodeData, Source
+from ..graphs.timed import TimedGraph
 from .citations import Citations
 from .edges import read_events
 from .features import read_features

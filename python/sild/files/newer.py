@@ -7,8 +7,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ..data.citations import complete_trajectories
-from ..data.graphs import DynamicGraph, Source
+from ..graphs.citations import complete_trajectories
+from ..graphs.dynamic import DynamicGraph, Source
 from .citations import Citations
 from .cuts import Past
 from .edges import read_events

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..history import ACTIVITY_WIDTH
+from ..graphs.history import ACTIVITY_WIDTH
 from ..settings import Settings
 from .backbones import Backbone, DidaLayer, time_encoding
 from .inputs import Inputs, Scaling

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..data.graphs import DynamicGraph
-from ..history import activity
+from ..graphs.dynamic import DynamicGraph
+from ..graphs.history import activity
+from ..graphs.shards import Shards
 from ..settings import Settings
-from ..shards import Shards
 
 _MOST_DIDA_EDGES = 10**8  # about 10 GB in a training step
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ..data.timed import TIMED_DATASETS, TimedGraph, load_timed
-from .synthetic import aggregation_skew, boundary_asymmetry
+from ..datasets.block_models import aggregation_skew, boundary_asymmetry
+from ..graphs.timed import TIMED_DATASETS, TimedGraph, load_timed
 
 GENERATORS: dict[str, Callable[[int], TimedGraph]] = {
     "aggregation-skew": aggregation_skew,

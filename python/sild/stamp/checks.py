@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..data.timed import TimedGraph
+from ..graphs.timed import TimedGraph
 
 # Feature rows summed at a time, which bounds the size of their float64 copy.
 ROWS = 1 << 16

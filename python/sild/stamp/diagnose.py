@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..data.timed import TimedGraph
+from ..graphs.timed import TimedGraph
 from .checks import Connectivity, Times, buckets, drift
 
 # Rules of thumb: the paper states its assumptions but no thresholds.

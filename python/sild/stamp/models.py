@@ -8,7 +8,7 @@ from torch.nn.functional import dropout
 
 import sild_kernels as sk
 
-from ..data.timed import TimedGraph
+from ..graphs.timed import TimedGraph
 from .reversible import couple_reversibly
 
 FIRST = ("plain", "stamp", "mag")

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
-from ..data.timed import TimedGraph
+from ..graphs.timed import TimedGraph
 from .models import ARCHITECTURES, FIRST, MODELS
 
 EPOCHS, PATIENCE = 200, 30

@@ -10,15 +10,15 @@ from torch import Tensor
 
 import sild_kernels as sk
 
-from ..data.graphs import DynamicGraph, LinkData
-from ..history import LINKED, PairHistory, untrained_scores
-from ..metrics import auc
+from ..graphs.dynamic import DynamicGraph, LinkData
+from ..graphs.history import LINKED, PairHistory, untrained_scores
+from ..graphs.sampling import NegativeSampler, candidates
+from ..graphs.shards import join, pick
+from ..models.heads import LinkModel
 from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objective import Objective
-from ..models.predictors import LinkModel
-from ..sampling import NegativeSampler, candidates
+from ..models.objectives import Objective
 from ..settings import Settings
-from ..shards import join, pick
+from .metrics import auc
 
 # Pair features cost too much to compute on every step, so with them each link draws its negative
 # from a pool that is computed once: this many for each link, or fewer to stay near the total.

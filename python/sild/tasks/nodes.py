@@ -8,13 +8,13 @@ from torch import Tensor
 
 import sild_kernels as sk
 
-from ..data.graphs import SPLITS, NodeData
-from ..metrics import accuracy
+from ..graphs.dynamic import SPLITS, NodeData
+from ..graphs.shards import join
+from ..models.heads import NodeModel
 from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objective import Objective, cross_entropy
-from ..models.predictors import NodeModel
+from ..models.objectives import Objective, cross_entropy
 from ..settings import Settings
-from ..shards import join
+from .metrics import accuracy
 
 
 def window_picker(inputs: Inputs, node: Tensor, snapshot: Tensor, window: int) -> sk.StampGraph:

@@ -12,12 +12,12 @@ import filelock
 import torch
 from torch import Tensor, nn
 
+from ..atomic import replace, write_json
+from ..graphs.dynamic import DynamicGraph, LinkData, NodeData, Source
+from ..graphs.shards import rank_and_world
+from ..settings import Settings
 from . import stored
-from .atomic import replace, write_json
-from .data.graphs import DynamicGraph, LinkData, NodeData, Source
 from .plots import PICTURES, draw_run
-from .settings import Settings
-from .shards import rank_and_world
 from .stored import GRAPH, METRICS, MODEL, NEXT, PROGRESS, SETTINGS, SOURCE
 
 RUN_FILES = SETTINGS, SOURCE, GRAPH, MODEL, *PICTURES, METRICS

@@ -3,15 +3,12 @@
 import argparse
 import dataclasses
 import functools
-import os
-import sys
-from collections.abc import Sequence
 from typing import Any
 
+from ..datasets.catalogue import DEFAULTS
+from ..files import add_edge_arguments
+from ..settings import Settings
 from . import commands
-from .data.catalogue import DEFAULTS
-from .files import add_edge_arguments
-from .settings import Settings
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
@@ -115,17 +112,3 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seeds", type=int, default=3, metavar="COUNT")
     add("--report", action="store_true", help="print the tables so far, and run nothing")
     return root
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    # Huge pages for torch's large CPU tensors, whose page faults can otherwise be half of a step.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    arguments = build_parser().parse_args(argv)
-    try:
-        arguments.run(arguments)
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError) as error:
-        sys.exit(f"sild: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)

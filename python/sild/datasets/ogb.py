@@ -5,8 +5,8 @@ from pathlib import Path
 import polars as pl
 from torch import Tensor
 
-from .timed import TimedGraph, symmetric
-from .timed_files import check_ids, check_rows, locate, read_numbers
+from ..graphs.timed import TimedGraph, symmetric
+from .published import check_ids, check_rows, locate, read_numbers
 
 
 class _Download:

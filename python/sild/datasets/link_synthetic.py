@@ -8,9 +8,9 @@ from torch import Tensor
 
 import sild_kernels as sk
 
-from ..sampling import NegativeSampler
+from ..graphs.dynamic import LinkData
+from ..graphs.sampling import NegativeSampler
 from .cache import cached
-from .graphs import LinkData
 
 WIDTH = 32
 TEST_SHARE, SWING = 0.1, 0.05  # The share of true links in the test snapshots; sigma before them.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .graphs import DynamicGraph, NodeData, Source
+from .dynamic import DynamicGraph, NodeData, Source
 from .timed import TimedGraph
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import sild_kernels as sk
 
-from .data.graphs import DynamicGraph, both_ways
+from .dynamic import DynamicGraph, both_ways
 
 FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
 ACTIVITY_WIDTH = 7

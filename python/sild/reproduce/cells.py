@@ -13,13 +13,13 @@ from typing import Any
 
 import torch
 
-from . import stamp
-from .atomic import write_json
-from .data import catalogue
-from .settings import Settings
-from .stored import read_json
+from .. import stamp
+from ..atomic import write_json
+from ..datasets import catalogue
+from ..settings import Settings
+from ..training.loop import train
+from ..training.stored import read_json
 from .tables import SILD_TABLES, Table
-from .training import train
 
 
 def _stamp_table(title: str, columns: dict[str, tuple[str, ...]]) -> Table:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sild_kernels import all_to_all
 
-from .data.graphs import DynamicGraph
+from .dynamic import DynamicGraph
 
 
 def rank_and_world() -> tuple[int, int]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .graphs import LinkData, NodeData
+    from ..graphs.dynamic import LinkData, NodeData
 
 _COLLAB = {
     "backbone": "gat",
@@ -45,7 +45,8 @@ def load(
 
 
 def _read(name: str, path: str | Path | None, shift: float, history: int) -> "LinkData | NodeData":
-    from . import citations, collab, dida, link_synthetic, node_synthetic, timed
+    from ..graphs import citations, timed
+    from . import collab, dida, link_synthetic, node_synthetic
 
     if name == "node-synthetic-small":
         return node_synthetic.node_synthetic(shift, seed=0, nodes=1000)

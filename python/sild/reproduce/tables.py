@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from .settings import PAPER
+from ..settings import PAPER
 
 SHIFTS = (0.4, 0.6, 0.8)
 

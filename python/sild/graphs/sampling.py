@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .data.graphs import DynamicGraph, both_ways
+from .dynamic import DynamicGraph, both_ways
 
 
 def candidates(graph: DynamicGraph, span: range, kind: str) -> Tensor:

@@ -49,7 +49,8 @@ def split_by_time(
 
 def load_timed(name: str, folder: Path | str | None) -> TimedGraph:
     """Reads one of `TIMED_DATASETS` from the files in `folder`."""
-    from . import ogb, pokec, pubmed_years  # They import this module.
+    from ..datasets import ogb, pokec  # They import this module.
+    from ..datasets import pubmed as pubmed_years
 
     if name not in TIMED_DATASETS:
         raise ValueError(f"unknown data set {name!r}: choose from {', '.join(TIMED_DATASETS)}")

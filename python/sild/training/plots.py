@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from .atomic import write_bytes
+from ..atomic import write_bytes
 
 PICTURES = ("curves.png", "snapshots.png", "masks.png")
 

@@ -9,9 +9,9 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from .atomic import write_bytes, write_json
-from .data.graphs import DynamicGraph, Source
-from .settings import Settings
+from ..atomic import write_bytes, write_json
+from ..graphs.dynamic import DynamicGraph, Source
+from ..settings import Settings
 
 FORMAT = 2
 SETTINGS, SOURCE, GRAPH = "settings.json", "source.json", "graph.safetensors"

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from .graphs import DynamicGraph, NodeData
+from ..graphs.dynamic import DynamicGraph, NodeData
 
 LOW = (0.02, 0.04, 0.08, 0.10, 0.12)  # of the variant classes
 HIGH = (0.22, 0.24, 0.28, 0.30, 0.32)  # of the labels

@@ -6,8 +6,8 @@ import polars as pl
 import torch
 
 from ..files.read import read_table
-from .timed import TimedGraph, split_by_time
-from .timed_files import cast, locate, read_numbers
+from ..graphs.timed import TimedGraph, split_by_time
+from .published import cast, locate, read_numbers
 
 TRAIN_TO, VAL_TO = 2010, 2011
 SOURCE = "Download it, gzipped or not, from https://snap.stanford.edu/data/soc-Pokec.html"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .graphs import DynamicGraph, LinkData
+from ..graphs.dynamic import DynamicGraph, LinkData
 
 
 class Layout(NamedTuple):

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..graphs.shards import rank_and_world, sum_gradients
+from ..settings import Settings
 from .replay import Recorder, Replayed, can_replay
-from .settings import Settings
-from .shards import rank_and_world, sum_gradients
 
 
 def _descend(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..data.timed import TimedGraph, split_by_time
+from ..graphs.timed import TimedGraph, split_by_time
 
 
 def _communities(times: int, classes: int, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..history import COMMON, RECENT, PairHistory
+from ..graphs.history import COMMON, RECENT, PairHistory
 from ..settings import Settings
 from .encoder import Encoder, Patterns, spectrum_mask
 from .inputs import Inputs

@@ -11,16 +11,14 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .data.graphs import LinkData, NodeData
+from ..graphs.dynamic import LinkData, NodeData
+from ..graphs.shards import rank_and_world, total
+from ..settings import Settings
+from ..tasks import Task, make_task
 from .replay import Replayed
 from .runs import Run, open_run
-from .settings import Settings
-from .shards import rank_and_world, total
 from .step import Step
-from .tasks.links import LinkTask
-from .tasks.nodes import NodeTask
 
-Task = LinkTask | NodeTask
 _SAVE_EVERY = 2.0  # seconds: the most work that a killed run repeats, beside its last epoch
 
 
@@ -68,13 +66,6 @@ class _Progress:
         )
         states = {int(name.removeprefix("adam")): state for name, state in groups.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
-
-
-def make_task(data: LinkData | NodeData, settings: Settings, device: torch.device) -> Task:
-    torch.manual_seed(settings.seed)
-    if isinstance(data, LinkData):
-        return LinkTask(data, settings, device)
-    return NodeTask(data, settings, device)
 
 
 def _fit(task: Task, run: Run | None, replay: bool, show: bool) -> _Progress:

@@ -6,8 +6,8 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 
-from .timed import TimedGraph, split_by_time
-from .timed_files import check_ids, check_rows, locate
+from ..graphs.timed import TimedGraph, split_by_time
+from .published import check_ids, check_rows, locate
 
 TRAIN_TO, VAL_TO = 2003, 2006
 KEYS = "x_data", "x_indices", "x_indptr", "x_shape", "edge_index", "y", "year"

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from . import files
-from .data import catalogue
-from .files.write import check_output
-from .settings import PAPER, Settings
+from .. import files
+from ..datasets import catalogue
+from ..files.write import check_output
+from ..settings import PAPER, Settings
 
 _NODE_FILES = ("features", "source_features", "target_features", "node_times")
 _FILE_FLAGS = (
@@ -60,8 +60,8 @@ def _print_scores(metrics: dict[str, Any]) -> None:
 
 
 def _load(arguments: Namespace, history: int) -> Any:
-    from .data.graphs import LinkData
-    from .files.load import from_files
+    from ..files.load import from_files
+    from ..graphs.dynamic import LinkData
 
     options = dataclasses.asdict(files.EdgeOptions.from_arguments(arguments))
     if arguments.edges is not None:
@@ -83,9 +83,10 @@ def _load(arguments: Namespace, history: int) -> Any:
 
 
 def train(arguments: Namespace) -> None:
-    from . import runs, training
-    from .launch import process_group
-    from .shards import rank_and_world
+    from ..graphs.shards import rank_and_world
+    from ..training import loop as training
+    from ..training import runs
+    from ..training.ranks import process_group
 
     chosen = _given(arguments, (field.name for field in dataclasses.fields(Settings)))
     with process_group(arguments.device) as device:
@@ -101,9 +102,9 @@ def train(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from .launch import process_group
-    from .predict import Predictor
-    from .runs import RUN_FILES
+    from ..predict import Predictor
+    from ..training.ranks import process_group
+    from ..training.runs import RUN_FILES
 
     newer = _given(arguments, ("edges", *_NODE_FILES))
     if arguments.out is not None:
@@ -138,9 +139,9 @@ def inspect(arguments: Namespace) -> None:
 
 
 def diagnose(arguments: Namespace) -> None:
-    from .files.load import timed_from_files
-    from .stamp import load
-    from .stamp.diagnose import diagnose
+    from ..files.load import timed_from_files
+    from ..stamp import load
+    from ..stamp.diagnose import diagnose
 
     _refuse(arguments, ("every", "snapshots"), "does not apply here: use --bin-width")
     if arguments.dataset is not None:
@@ -159,8 +160,8 @@ def diagnose(arguments: Namespace) -> None:
 
 
 def stamp(arguments: Namespace) -> None:
-    from .launch import process_group
-    from .stamp import fit, load
+    from ..stamp import fit, load
+    from ..training.ranks import process_group
 
     with process_group(arguments.device) as device:
         graph = load(arguments.dataset, arguments.data, arguments.seed).to(device)
@@ -170,8 +171,8 @@ def stamp(arguments: Namespace) -> None:
 
 
 def reproduce(arguments: Namespace) -> None:
-    from . import reproduce
-    from .launch import process_group
+    from ..reproduce import cells as reproduce
+    from ..training.ranks import process_group
 
     out, patterns = Path(arguments.out), arguments.only or ["*"]
     if not arguments.report:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from .training import default_device
+from .loop import default_device
 
 # torchrun ends the job as soon as a rank on its machine dies; this bounds the wait for one that
 # hangs or is cut off. It must outlast the slowest rank's loading of the data.

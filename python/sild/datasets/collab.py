@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..graphs.dynamic import DynamicGraph, LinkData, Source
 from .cache import cached
-from .graphs import DynamicGraph, LinkData, Source
 
 FIELDS = ("Data Mining", "Database", "Medical Informatics", "Theory", "Visualization")
 SHIFTED_FIELD = "Data Mining"
