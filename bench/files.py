@@ -36,7 +36,7 @@ def _read_collab(folder: Path) -> np.ndarray:
 
 def read_edge_list(path: Path) -> np.ndarray:
     """Returns [3, E]. Ids that are whole numbers stay as they are, and so keep their order."""
-    from sild.files import scan_events  # Only here, since it needs polars.
+    from sild.files.edges import scan_events  # Only here, since it needs polars.
 
     try:
         events = scan_events(path)

@@ -12,7 +12,8 @@ from torch.nn.functional import cross_entropy, dropout
 from torch_geometric.nn import SAGEConv
 
 import sild_kernels as sk
-from sild.graphs.timed import TimedGraph, load_timed
+from sild.graphs.timed import TimedGraph
+from sild.stamp import load
 
 
 class Net(nn.Module):
@@ -51,7 +52,7 @@ def main() -> None:
     if args.epochs < 1:
         parser.error(f"--epochs must be at least 1, got {args.epochs}")
     try:
-        data = load_timed("pubmed", args.data_dir)
+        data = load("pubmed", args.data_dir)
     except (FileNotFoundError, ValueError) as error:
         parser.error(str(error))
     data = data.to("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,6 +1,5 @@
 """Users' tables, as they are really saved."""
 
-import argparse
 import datetime
 import gzip
 import json
@@ -13,8 +12,12 @@ import polars as pl
 import pytest
 
 from sild import files
-from sild.files import EdgeOptions, Timeline
+from sild.cli.parser import build_parser
+from sild.files import EdgeOptions
 from sild.files.cuts import Past
+from sild.files.edges import read_pairs, scan_events
+from sild.files.timeline import Timeline
+from sild.files.write import write_table
 from support import ROOT, real_data
 
 ROWS = [("007", "NA", "2020"), ("7", "Zoë", "2021"), (str(2**60), "007", "2021")]
@@ -132,13 +135,13 @@ def test_dates(read, time):
 def test_cuts_continue_into_a_newer_file(read, times, options, snapshots, newer, continued):
     old = read(at(*times), **options)
     assert old.snapshot.tolist() == snapshots
-    assert old.num_snapshots == max(snapshots) + 1
-    timeline = Timeline.from_json(json.loads(json.dumps(old.timeline.to_json())))
+    assert old.timeline.count == max(snapshots) + 1
+    timeline = Timeline.from_json(json.loads(json.dumps(vars(old.timeline))))
     assert timeline == old.timeline
     past = Past(old.nodes, timeline, np.unique(old.snapshot), allow_gap=True)
     new = read(at(*newer).replace("a;", "A;"), past, **options)
     assert new.snapshot.tolist() == continued
-    assert new.num_snapshots == max(continued) + 1
+    assert new.timeline.count == max(continued) + 1
     assert new.ids.to_list() == ["a", "b", "A"]
     assert new.edge_index[:, 0].tolist() == [2, 1]
 
@@ -184,7 +187,7 @@ def test_uncut_times_are_refused_but_inspected(save):
     path = save(at(*range(10**9, 10**9 + 300 * 50_000, 50_000)))
     with pytest.raises(ValueError, match=r"300 distinct times.*--every week \(26 snapshots\)"):
         files.read_events(path)
-    events = files.scan_events(path)
+    events = scan_events(path)
     summary, text = events.summary(), events.describe()
     assert (summary["nodes"], summary["events"], summary["snapshots"]) == (2, 300, 300)
     assert "--every week" in text
@@ -198,11 +201,18 @@ def test_summary(read):
     assert "no header: took column 1 as source" in read(text).describe()
 
 
-def test_flags():
-    files.add_edge_arguments(parser := argparse.ArgumentParser())
-    given = EdgeOptions.from_arguments(parser.parse_args(["--time", "2", "--snapshots", "5"]))
-    assert given == EdgeOptions(time="2", snapshots=5)
-    assert "%d/%m/%Y" in parser.format_help()
+def test_flags(capsys):
+    given = build_parser().parse_args(
+        ["inspect", "--edges", "e", "--time", "2", "--snapshots", "5"]
+    )
+    assert (given.time, given.snapshots, given.directed) == ("2", 5, None)
+    for flags, message in (
+        (["--help"], "%d/%m/%Y"),
+        (["--edges", "a", "--edges", "b"], "one file"),
+    ):
+        with pytest.raises(SystemExit):
+            build_parser().parse_args(["inspect", *flags])
+        assert message in "".join(capsys.readouterr())
 
 
 def test_title_above_a_headerless_table(read):
@@ -226,18 +236,18 @@ def test_a_file_of_many_chunks(read, prefix):
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "out.parquet", "o.pq.gz"])
 def test_output_reads_back(tmp_path, name):
     ids = ["=1+1", "'=x", "-5", "'-5", "@me", "+a", "007", "NA", 'a,"b"', "#tag", "# 1", "'t"]
-    files.write_table(pl.DataFrame({"source": ids, "target": ids[::-1]}), tmp_path / name)
-    assert [side.to_list() for side in files.read_pairs(tmp_path / name)[:2]] == [ids, ids[::-1]]
+    write_table(pl.DataFrame({"source": ids, "target": ids[::-1]}), tmp_path / name)
+    assert [side.to_list() for side in read_pairs(tmp_path / name)[:2]] == [ids, ids[::-1]]
     assert os.listdir(tmp_path) == [name]
 
 
 def test_formulas_stay_text(capsys):
-    files.write_table(pl.DataFrame({"id": ["=A1", "-5"], "=p": [-1.5, 2]}), None)
+    write_table(pl.DataFrame({"id": ["=A1", "-5"], "=p": [-1.5, 2]}), None)
     assert capsys.readouterr().out == "id,'=p\n'=A1,-1.5\n-5,2.0\n"
 
 
 def test_torch_is_not_imported():
-    code = "import sys, sild.files; print('torch' in sys.modules)"
+    code = "import sys, sild.files, sild.cli; print('torch' in sys.modules)"
     out = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "python")
     assert out.strip() == b"False"
 
@@ -252,4 +262,4 @@ def test_torch_is_not_imported():
 )
 def test_real_files(name, every, expected):
     events = files.read_events(real_data(name), EdgeOptions(every=every))
-    assert (len(events.ids), len(events.snapshot), events.num_snapshots) == expected
+    assert (len(events.ids), len(events.snapshot), events.timeline.count) == expected

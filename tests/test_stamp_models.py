@@ -9,8 +9,11 @@ import torch
 
 import sild_kernels as sk
 from sild.datasets.block_models import aggregation_skew, boundary_asymmetry
+from sild.datasets.catalogue import DATASETS
 from sild.graphs.timed import split_by_time
-from sild.stamp import DATASETS, FIRST, MODELS, PAPER, fit, load, models
+from sild.reproduce.tables import TABLES
+from sild.stamp import fit, load, models
+from sild.stamp.models import FIRST, MODELS
 from sild.stamp.reversible import couple
 from support import ROOT, assert_close, random_edges, real_data
 
@@ -62,7 +65,9 @@ def test_the_matching_variant_gains_20_points(dataset, first, model):
 @pytest.mark.parametrize("first", FIRST)
 @pytest.mark.parametrize("model", MODELS)
 def test_the_same_seed_gives_the_same_result(graph, model, first, device):
+    before = torch.get_rng_state()
     result = fit(graph.to(device), model, first, 1, epochs=5)
+    assert torch.equal(torch.get_rng_state(), before)
     assert result == fit(graph.to(device), model, first, 1, epochs=5)
     assert result["metric"] == "accuracy"
     assert result["untrained"]["majority class"] == pytest.approx(1 / 3)
@@ -134,9 +139,11 @@ def test_bad_arguments_are_named(graph):
         load("cora", None, 0)
 
 
-def test_the_papers_table_uses_our_names():
-    assert len(PAPER) == 16
-    assert all(d in DATASETS and m in MODELS and f in FIRST for d, m, f in PAPER)
+def test_the_papers_tables_use_our_names():
+    for table in TABLES:
+        assert all(column.partition(":")[0] in DATASETS for column in table.columns)
+        assert set(table.paper) <= set(table.rows)
+        assert all(len(row) == len(table.columns) for row in table.paper.values())
 
 
 def test_the_pubmed_example_learns(monkeypatch, capsys):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from sild.graphs.timed import TIMED_DATASETS, load_timed
-from sild.stamp import fit
+from sild.datasets.catalogue import DATASETS, TIMED
+from sild.stamp import fit, load
 from support import real_data
 
 PAPERS = {
@@ -60,7 +60,7 @@ def pokec(tmp_path):
 
 def test_arxiv(arxiv):
     for folder in (arxiv, arxiv.parent):
-        graph = load_timed("ogbn-arxiv", folder)
+        graph = load("ogbn-arxiv", folder)
         assert torch.equal(graph.x, torch.tensor([[1, 0], [0.5, -0.01], [0, 1], [2, 2]]))
         assert edges(graph) == [(0, 1), (1, 0), (1, 3), (3, 1)]
         assert graph.time.tolist() == [2016, 2017, 2018, 2019]
@@ -83,7 +83,7 @@ def test_arxiv(arxiv):
 def test_a_broken_file_is_named(arxiv, name, text, message):
     write(arxiv / "raw" / f"{name}.csv.gz", text)
     with pytest.raises(ValueError, match=message) as error:
-        load_timed("ogbn-arxiv", arxiv)
+        load("ogbn-arxiv", arxiv)
     assert f"{name}.csv.gz" in str(error.value)
 
 
@@ -101,7 +101,7 @@ def test_mag(tmp_path):
         "author___affiliated_with___institution": "7,1\n",
     }.items():
         write(tmp_path / "raw/relations" / relation / "edge.csv.gz", text)
-    graph = load_timed("ogbn-mag", tmp_path)
+    graph = load("ogbn-mag", tmp_path)
     assert edges(graph) == [(0, 1), (1, 0), (1, 3), (3, 1)]
     assert {name: [each.tolist() for each in path] for name, path in graph.paths.items()} == {
         "author": [[[0, 3], [7, 7]]],
@@ -112,7 +112,7 @@ def test_mag(tmp_path):
 
 
 def test_pokec(pokec):
-    graph = load_timed("pokec", pokec)  # Users 1, 4, 5 and 16.
+    graph = load("pokec", pokec)  # Users 1, 4, 5 and 16.
     assert graph.time.tolist() == [2005, 2010, 2012, 2011]
     assert graph.y.tolist() == [1, 0, 1, 0]
     assert edges(graph) == [(0, 3), (1, 2), (2, 1), (3, 0)]
@@ -128,30 +128,28 @@ def test_pokec(pokec):
 def test_pokec_rejects_a_friend_with_no_profile(pokec):
     write(pokec / "soc-pokec-relationships.txt", "1\t2\n")
     with pytest.raises(ValueError, match="user 2"):
-        load_timed("pokec", pokec)
+        load("pokec", pokec)
 
 
 def test_pubmed_layout(tmp_path):
     x = {"x_data": [1.0, 2.0], "x_indices": [1, 0], "x_indptr": [0, 1, 1, 2], "x_shape": [3, 2]}
     np.savez(tmp_path / "pubmed", **x, edge_index=[[2], [0]], y=[0, 1, 2], year=[2003, 2006, 2007])
-    graph = load_timed("pubmed", tmp_path)
+    graph = load("pubmed", tmp_path)
     assert graph.x.tolist() == [[0, 1], [0, 0], [2, 0]]
     assert edges(graph) == [(0, 2), (2, 0)]
     assert splits(graph) == [[0], [1], [2]]
     np.savez(tmp_path / "pubmed", **x)
     with pytest.raises(ValueError, match="keys"):
-        load_timed("pubmed", tmp_path)
+        load("pubmed", tmp_path)
 
 
 def test_real_pubmed():
-    graph = load_timed("pubmed", real_data("pubmed"))
+    graph = load("pubmed", real_data("pubmed"))
     assert (graph.x.shape, graph.edge_index.shape) == ((19717, 500), (2, 88648))
     assert sum(map(len, splits(graph))) == 19717
 
 
-@pytest.mark.parametrize("name", TIMED_DATASETS)
+@pytest.mark.parametrize("name", [name for name in TIMED if "path" in DATASETS[name].takes])
 def test_a_missing_file_says_where_to_get_it(name, tmp_path):
-    with pytest.raises(FileNotFoundError, match="https://"):
-        load_timed(name, tmp_path)
-    with pytest.raises(ValueError, match="--data"):
-        load_timed(name, None)
+    with pytest.raises(FileNotFoundError, match=r"https://.*--data"):
+        load(name, tmp_path)

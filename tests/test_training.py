@@ -1,6 +1,7 @@
 """The models and the trainer."""
 
 import dataclasses
+import types
 
 import pytest
 import torch
@@ -10,13 +11,16 @@ from bench.peers.model import PygSild
 from bench.peers.spectral import Dft, Fft
 from conftest import needs_gpu
 from sild import DynamicGraph, LinkData, NodeData, Settings
+from sild.models.backbones import SumLayer
 from sild.models.inputs import prepare
-from sild.models.objectives import Objective, cross_entropy
+from sild.models.objectives import Environments, cross_entropy
+from sild.models.registry import OBJECTIVES
 from sild.settings import PAPER
 from sild.tasks import make_task
+from sild.training.loop import fit
 from sild.training.step import Step
 from support import assert_close, random_edges
-from toys import link_data, node_data
+from toys import hub_labels, hub_links, link_data, node_data
 
 CPU = torch.device("cpu")
 VARIANTS = [
@@ -53,8 +57,14 @@ def test_the_fused_model_follows_pygs_loss_curve(device, make, transform):
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_each_model_learns_links_and_classes(device, changes):
-    assert train(link_data(), device, epochs=40, pair_features=False, **changes)["test"] > 0.7
-    assert train(node_data(timed=True), device, epochs=40, **changes)["test"] > 0.8
+    assert train(hub_links(), device, epochs=40, pair_features=False, **changes)["test"] > 0.85
+    assert train(hub_labels(), device, epochs=40, **changes)["test"] > 0.85
+
+
+def test_those_tasks_cannot_be_solved_without_messages(monkeypatch):
+    monkeypatch.setattr(SumLayer, "forward", lambda self, x, _: 0 * (x @ self.weight.t()))
+    assert train(hub_links(), epochs=40, pair_features=False)["test"] < 0.6  # Chance is 0.5,
+    assert train(hub_labels(), epochs=40)["test"] < 0.4  # and 0.25.
 
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
@@ -105,6 +115,19 @@ def test_early_stopping_keeps_the_best_epoch():
     assert metrics["test"] == train(link_data(), epochs=metrics["best_epoch"], lr=0.1)["test"]
 
 
+@pytest.mark.parametrize(("plateau", "epochs"), [(float("inf"), 7), (3, 5)])
+def test_a_tie_renews_the_patience_up_to_the_plateau(plateau, epochs):
+    model, scores = torch.nn.Linear(1, 1), iter([0.1, 0.5, 0.5, 0.4, 0.5, 0.3, 0.3, 0.9])
+    task = types.SimpleNamespace(
+        settings=Settings(patience=2),
+        loss=lambda: model.weight.sum(),
+        validate=lambda: torch.tensor(next(scores)),
+    )
+    how = {"resumable": True, "replay": False, "show": False, "plateau": plateau}
+    progress = fit(task, torch.nn.ModuleDict({"model": model}), **how)
+    assert (len(progress.scores), progress.best_epoch) == (epochs, 5)
+
+
 def test_the_variant_classifier_trains_apart():
     task = make_task(node_data(), Settings(), CPU)
     _, variant = task.model(task.train.inputs, task.train.windows, variant=True)
@@ -129,8 +152,7 @@ def test_objectives_follow_their_definitions(shape):
         "groupdro": (2 * risks).softmax(0) @ risks,
     }
     for name, value in expected.items():
-        objective = Objective(Settings(objective=name, penalty=2.0), environment, CPU)
-        assert_close(objective(logits, target), value, name)
+        assert_close(OBJECTIVES[name](logits, target, Environments(environment, 2.0)), value, name)
 
 
 def test_directed_links_are_scored_apart():

@@ -32,3 +32,28 @@ def write_events(path, edges, snapshot, name="n{}".format):
     rows = zip(*edges.tolist(), snapshot.tolist(), strict=True)
     path.write_text("src,dst,time\n" + "".join(f"{name(u)},{name(v)},{t}\n" for u, v, t in rows))
     return path
+
+
+def hub_graph(followers=120, hubs=4, length=8):
+    """Followers have no features and one link a snapshot, to a hub that they mostly keep.
+
+    Only a message from that hub can tell them apart. Returns the graph and those hubs.
+    """
+    torch.manual_seed(0)
+    hub = torch.randint(hubs, (length, followers))
+    for t in range(1, length):
+        hub[t] = torch.where(torch.rand(followers) < 0.9, hub[t - 1], hub[t])
+    edges = torch.stack([torch.arange(followers).repeat(length), followers + hub.flatten()])
+    x = torch.cat([torch.zeros(followers, hubs), torch.eye(hubs)])
+    snapshot, targets = torch.arange(length).repeat_interleave(followers), x.any(1)
+    return DynamicGraph.from_events(x, edges, snapshot, length, targets=targets), hub
+
+
+def hub_links():
+    return LinkData(hub_graph()[0], 5, 6, "all")
+
+
+def hub_labels():
+    graph, hub = hub_graph()
+    snapshot, node = torch.cartesian_prod(*map(torch.arange, hub.shape)).t()
+    return NodeData(graph, node, hub.flatten(), (snapshot - 5).clamp(min=0), 4, snapshot)

@@ -34,7 +34,7 @@ class PygSild(nn.Module):
         super().__init__()
         self.task, ours, graph = task, task.model, task.data.graph
         self.x, self.nodes = task.train.inputs.x, graph.num_nodes
-        self.length = task.train.inputs.graph.num_snapshots
+        self.length = len(task.train.inputs.shards.snapshots)
         edges, snapshot, _ = graph.messages(range(self.length))
         edges = (edges + snapshot * self.nodes).to(task.device, torch.long)
         self.edges = add_remaining_self_loops(edges, num_nodes=self.length * self.nodes)[0]

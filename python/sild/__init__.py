@@ -3,6 +3,8 @@
 Names load on first use, so that commands which need no torch start at once.
 """
 
+# ruff: noqa: F401
+
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -10,28 +12,23 @@ if TYPE_CHECKING:
     from .datasets.catalogue import load
     from .files.load import from_files
     from .graphs.dynamic import DynamicGraph, LinkData, NodeData
+    from .models.registry import register_backbone, register_objective
     from .predict import Predictor
     from .settings import Settings
-    from .training.loop import train
+    from .training.loop import Epoch
+    from .training.train import train
 
-__all__ = [
-    "DynamicGraph",
-    "LinkData",
-    "NodeData",
-    "Predictor",
-    "Settings",
-    "from_files",
-    "load",
-    "train",
-]
 _HOMES = {
     "datasets.catalogue": ["load"],
-    "graphs.dynamic": ["DynamicGraph", "LinkData", "NodeData"],
     "files.load": ["from_files"],
+    "graphs.dynamic": ["DynamicGraph", "LinkData", "NodeData"],
+    "models.registry": ["register_backbone", "register_objective"],
     "predict": ["Predictor"],
     "settings": ["Settings"],
-    "training.loop": ["train"],
+    "training.loop": ["Epoch"],
+    "training.train": ["train"],
 }
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

@@ -28,5 +28,10 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def to_json(value: Any, **options: Any) -> str:
+    """NumPy's and torch's numbers are written as plain ones."""
+    return json.dumps(value, default=lambda number: number.tolist(), **options)
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=1) + "\n").encode())
+    write_bytes(path, (to_json(value, indent=1) + "\n").encode())

@@ -4,6 +4,7 @@ import functools
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,13 @@ from .files.newer import extend, nodes_of
 from .files.read import TableLike
 from .files.table import listing
 from .graphs.history import PairHistory
+from .graphs.shards import rank_and_world
 from .models.heads import LinkModel, NodeModel
 from .models.inputs import prepare
-from .tasks.nodes import window_picker
-from .training.loop import default_device
+from .training.ranks import default_device
 from .training.stored import read_run
 
+_HEADS = {"links": LinkModel, "nodes": NodeModel}
 _BLOCK = 2**18  # pairs scored at a time when ranking every target
 
 
@@ -38,7 +40,22 @@ def _report_unknown(unknown: pl.Series, none_left: bool) -> None:
 
 
 class Predictor:
-    """Loads a run folder. `edges` may hold the whole history or only what is new."""
+    """Loads a run folder, on one process. `model` is its module and `ids` its N node ids.
+
+    Args:
+        folder: From `train`. Register its backbone or objective first, if that is your own.
+        edges: Newer rows, or the whole history.
+        features: Of new nodes, or changed ones of known nodes.
+        node_times: For a citation graph, whose files must all be whole.
+        device: By default a GPU, if there is one.
+        source_features: `features` for one side of a bipartite graph.
+        target_features: Likewise.
+        allow_gap: Accept newer rows that follow a gap.
+        date_format: Of the newer rows, if it is not the run's.
+
+    Examples:
+        >>> predictor = sild.Predictor("run", edges="meetings.csv")
+    """
 
     def __init__(
         self,
@@ -53,6 +70,8 @@ class Predictor:
         allow_gap: bool = False,
         date_format: str | None = None,
     ) -> None:
+        if rank_and_world()[1] > 1:
+            raise ValueError("predict on one process, outside torchrun's group")
         run = read_run(Path(folder))
         self.task, self.settings, self.source = run.task, run.settings, run.source
         self.graph, sided = run.graph, (features, source_features, target_features)
@@ -63,9 +82,7 @@ class Predictor:
         self.nodes = nodes_of(self.graph, self.source)
         self.ids, self.device = self.nodes.ids, torch.device(device or default_device())
         with torch.random.fork_rng([]):
-            self.model = (LinkModel if run.task == "links" else NodeModel)(
-                run.settings, **run.shape
-            )
+            self.model: Any = _HEADS[run.task](run.settings, **run.shape)
         try:
             self.model.load_state_dict(run.weights)
         except RuntimeError as error:
@@ -79,17 +96,19 @@ class Predictor:
             raise ValueError(f"this run predicts {self.task}, not {task}")
 
     def classes(self) -> pl.DataFrame:
-        """Each node's likeliest class and every class's probability, as of the last snapshot.
+        """N rows of `id`, the likeliest `class` and each class's probability.
 
-        A node of a citation graph is classified as of its own time.
+        They are as of the last snapshot, or in a citation graph as of the node's own.
+
+        Examples:
+            >>> sild.Predictor("classes").classes().columns
+            ['id', 'class', 'p_0', 'p_1', 'p_2', 'p_3']
         """
         self._expect("nodes")
         graph, node = self.graph, torch.arange(self.graph.num_nodes)
         last = torch.full_like(node, graph.num_snapshots - 1)
         when = last if self.source.virtual_past is None else graph.node_time
-        assert when is not None
-        assert isinstance(self.model, NodeModel)
-        windows = window_picker(self.inputs, node, when, self.model.window)
+        windows = self.model.windows(self.inputs, node, when)
         shares = self.model(self.inputs, windows)[0].softmax(1).cpu().numpy()
         names = self.source.classes or [str(number) for number in range(shares.shape[1])]
         columns = {f"p_{name}": shares[:, number] for number, name in enumerate(names)}
@@ -102,23 +121,27 @@ class Predictor:
     def _last(self) -> tuple[Tensor, PairHistory]:
         """The last snapshot's embeddings, and the history up to it."""
         self._expect("links")
-        assert isinstance(self.model, LinkModel)
         graph, span = self.graph, range(self.graph.num_snapshots)[-1:]
         x = self.model.encoder.scaling(graph.features(span))
         return self.model.embed(self.inputs)[0][-graph.num_nodes :], PairHistory(graph, span, x)
 
     def _logits(self, pairs: Tensor, near: Tensor | None = None) -> Tensor:
         (rows, history), features = self._last, None
-        assert isinstance(self.model, LinkModel)
         if self.settings.pair_features:
             now = torch.full_like(pairs[0], self.graph.num_snapshots - 1)
             features = history.features(pairs, now, near).to(self.device)
         return self.model.score(rows, pairs.to(self.device), features).cpu()
 
     def scores(self, sources: Iterable[object], targets: Iterable[object]) -> pl.DataFrame:
-        """A score from 0 to 1 for each pair's link in the next snapshot.
+        """P rows of `source`, `target` and a `score` from 0 to 1 for a link in the next snapshot.
 
-        A pair with an unknown id gets a null, and a warning.
+        Args:
+            sources: P ids. A pair with an unknown id gets a null, and a warning.
+            targets: P ids.
+
+        Examples:
+            >>> sild.Predictor("run").scores(["n0", "n1"], ["n4", "n2"]).shape
+            (2, 3)
         """
         nodes, one, other = self.nodes, _texts(sources), _texts(targets)
         if len(one) != len(other):
@@ -136,7 +159,16 @@ class Predictor:
         return pl.DataFrame({"source": one, "target": other, "score": score}, nan_to_null=True)
 
     def top(self, k: int = 10, nodes: Iterable[object] | None = None) -> pl.DataFrame:
-        """The k likeliest next links of each node, or of `nodes`, among all targets."""
+        """Each source's k likeliest next links, as rows of `source`, `target`, `score` and `rank`.
+
+        Args:
+            k: Links for each source, chosen among all targets.
+            nodes: Only these sources. An unknown id is left out, with a warning.
+
+        Examples:
+            >>> sild.Predictor("run").top(3, ["n0"]).shape
+            (3, 4)
+        """
         if k < 1:
             raise ValueError(f"--top must be at least 1, got {k}")
         history, side, every = self._last[1], self.graph.targets, torch.arange(self.graph.num_nodes)

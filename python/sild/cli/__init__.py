@@ -1,6 +1,8 @@
 """The `sild` command."""
 
+import contextlib
 import os
+import runpy
 import sys
 from collections.abc import Sequence
 
@@ -12,7 +14,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     arguments = build_parser().parse_args(argv)
     try:
-        arguments.run(arguments)
+        for file in arguments.imports:
+            runpy.run_path(file)
+        with contextlib.ExitStack() as stack:
+            if "device" in arguments:
+                from ..training.ranks import process_group
+
+                arguments.device = stack.enter_context(process_group(arguments.device))
+            arguments.run(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError) as error:

@@ -1,10 +1,20 @@
-"""The named data sets and their default settings. Importing this does not import torch."""
+"""Every named data set: its loader and its default settings. Importing this imports no torch."""
 
+import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from ..graphs.dynamic import LinkData, NodeData
+
+
+class Dataset(NamedTuple):
+    loader: str  # "module.function" in this folder
+    takes: tuple[str, ...]  # which of path, shift and seed
+    defaults: dict[str, Any]  # what it changes in `Settings`, chosen on its validation split
+    timed: bool = False  # Its loader gives a `TimedGraph`, so STAMP's models can use it too.
+    folder: str | None = None  # under data/, if that is not its name
+
 
 _COLLAB = {
     "backbone": "gat",
@@ -16,49 +26,61 @@ _COLLAB = {
     "weight_decay": 5e-7,
     "epochs": 100,
 }
+_LINKS = _COLLAB | {"invariance": 1e-2, "samples": 100}
 _NODES = {"activity": False, "patience": 100, "epochs": 100}
-# What each data set changes in `Settings`, chosen on its validation split.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "node-synthetic-small": _NODES,
-    "node-synthetic": _NODES,
-    "collab": _COLLAB,
-    "collab-past": _COLLAB,
-    "link-synthetic": _COLLAB | {"invariance": 1e-2, "samples": 100},
-    "pubmed": {"activity": False, "standardise": False, "invariance": 1e-3, "epochs": 100},
-    "dida-collab": _COLLAB,
-    "dida-yelp": {"invariance": 1e-2, "samples": 1000},
+_PUBMED = {"activity": False, "standardise": False, "invariance": 1e-3, "epochs": 100}
+DATASETS = {
+    "node-synthetic-small": Dataset("node_synthetic.small", ("shift", "seed"), _NODES),
+    "node-synthetic": Dataset("node_synthetic.node_synthetic", ("shift", "seed"), _NODES),
+    "collab": Dataset("collab.read", ("path",), _COLLAB),
+    "collab-past": Dataset("collab.read_past", ("path",), _COLLAB, folder="collab"),
+    "link-synthetic": Dataset("link_synthetic.read", ("path", "shift"), _LINKS, folder="collab"),
+    "dida-collab": Dataset("dida.read_collab", ("path",), _COLLAB),
+    "dida-yelp": Dataset("dida.read_yelp", ("path",), {"invariance": 1e-2, "samples": 1000}),
+    "pubmed": Dataset("pubmed.read", ("path",), _PUBMED, timed=True),
+    "ogbn-arxiv": Dataset("ogb.read_arxiv", ("path",), {}, timed=True),
+    "ogbn-mag": Dataset("ogb.read_mag", ("path",), {}, timed=True),
+    "pokec": Dataset("pokec.read", ("path",), {}, timed=True),
+    "aggregation-skew": Dataset("block_models.aggregation_skew", ("seed",), {}, timed=True),
+    "boundary-asymmetry": Dataset("block_models.boundary_asymmetry", ("seed",), {}, timed=True),
 }
-SHIFTED = ("node-synthetic-small", "node-synthetic", "link-synthetic")
+TIMED = [name for name, dataset in DATASETS.items() if dataset.timed]
+
+
+def default_path(name: str, root: str | Path = "data") -> Path:
+    return Path(root, DATASETS[name].folder or name)
+
+
+def read(name: str, among: list[str], path: str | Path | None, shift: float, seed: int) -> Any:
+    """What the data set's loader returns."""
+    if name not in among:
+        raise ValueError(f"the data set must be one of {', '.join(among)}, got {name!r}")
+    if not 0 <= shift <= 1:
+        raise ValueError(f"shift must be from 0 to 1, got {shift}")
+    given = {"path": Path(path or default_path(name)).expanduser(), "shift": shift, "seed": seed}
+    module, function = DATASETS[name].loader.split(".")
+    loader = getattr(importlib.import_module(f".{module}", __package__), function)
+    return loader(**{argument: given[argument] for argument in DATASETS[name].takes})
 
 
 def load(
     name: str, path: str | Path | None = None, shift: float = 0.8, history: int = 5
 ) -> "LinkData | NodeData":
-    """A named data set. `shift` is for the synthetic ones and `history` for PubMed (Eq. 17)."""
-    if name not in DEFAULTS:
-        raise ValueError(f"the data set must be one of {', '.join(DEFAULTS)}, got {name!r}")
-    if not 0 <= shift <= 1:
-        raise ValueError(f"shift must be from 0 to 1, got {shift}")
-    data = _read(name, path, shift, history)
-    data.source.name, data.source.defaults = name, DEFAULTS[name]
+    """A named data set, with its default settings in `source.defaults`.
+
+    Args:
+        name: As for `sild train --dataset`.
+        path: Your copy of its files; by default under `data/`.
+        shift: Of a synthetic data set, from 0 to 1.
+        history: A citation graph's snapshots of virtual past (Eq. 17).
+
+    Examples:
+        >>> sild.load("node-synthetic-small", shift=0.4).graph.x.shape
+        torch.Size([1000, 4])
+    """
+    from ..graphs.citations import citation_data
+
+    data = read(name, list(DATASETS), path, shift, seed=0)
+    data = citation_data(data, history) if DATASETS[name].timed else data
+    data.source.name, data.source.defaults = name, dict(DATASETS[name].defaults)
     return data
-
-
-def _read(name: str, path: str | Path | None, shift: float, history: int) -> "LinkData | NodeData":
-    from ..graphs import citations, timed
-    from . import collab, dida, link_synthetic, node_synthetic
-
-    if name == "node-synthetic-small":
-        return node_synthetic.node_synthetic(shift, seed=0, nodes=1000)
-    if name == "node-synthetic":
-        return node_synthetic.node_synthetic(shift, seed=0)
-    path = Path(
-        path or f"data/{'collab' if name == 'link-synthetic' else name.removesuffix('-past')}"
-    )
-    if name == "pubmed":
-        return citations.citation_data(timed.load_timed(name, path), history)
-    if name == "link-synthetic":
-        return link_synthetic.link_synthetic(collab.load_collab(path, hold_out=False), shift)
-    if name in dida.LAYOUTS:
-        return dida.load_dida(name, path)
-    return collab.load_collab(path, past_only=name == "collab-past")

@@ -1,5 +1,6 @@
 """Collab: co-authorship in five fields, 1990 to 2005 (Tang, Wu, Sun and Su, KDD 2012)."""
 
+import functools
 import itertools
 import re
 from pathlib import Path
@@ -109,13 +110,13 @@ def _graph(papers: list[Paper], number: dict[str, int], x: Tensor) -> DynamicGra
     return DynamicGraph.from_events(x, events[:2], events[2], len(YEARS))
 
 
-def load_collab(folder: Path, past_only: bool = False, hold_out: bool = True) -> LinkData:
+def read(path: Path, past_only: bool = False, hold_out: bool = True) -> LinkData:
     """Trains on four fields and tests on Data Mining, or without `hold_out` uses all five.
 
     The paper's features average all of an author's papers, later ones too. With `past_only`, a
     snapshot's features average only the papers up to it.
     """
-    papers = read_papers(folder)
+    papers = read_papers(path)
     names = dict.fromkeys(name for paper in papers for name in paper.authors)
     number = {name: i for i, name in enumerate(names)}
     x = _author_features(papers, number, past_only)
@@ -124,3 +125,6 @@ def load_collab(folder: Path, past_only: bool = False, hold_out: bool = True) ->
     shifted = _graph(held, number, x) if hold_out else None
     graph, source = _graph(rest, number, x), Source(ids=list(names))
     return LinkData(graph, VAL_START, TEST_START, "active", shifted, source=source)
+
+
+read_past = functools.partial(read, past_only=True)

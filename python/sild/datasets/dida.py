@@ -1,24 +1,15 @@
 """The processed Collab and Yelp files that DIDA's authors publish (Zhang et al., NeurIPS 2022)."""
 
+import functools
 import itertools
 import pickle
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..graphs.dynamic import DynamicGraph, LinkData
 
-
-class Layout(NamedTuple):
-    snapshots: int
-    val_start: int
-    test_start: int
-    first_target: int | None = None  # the first node of a bipartite graph's second side
-
-
-LAYOUTS = {"dida-collab": Layout(16, 10, 11), "dida-yelp": Layout(24, 15, 16, 3972)}
 _LISTS = ("edge_index_list", "pedges", "nedges")
 
 
@@ -45,17 +36,18 @@ def _read(path: Path) -> dict:
     return content
 
 
-def load_dida(name: str, path: Path) -> LinkData:
-    content, (snapshots, val_start, test_start, side) = _read(path), LAYOUTS[name]
+def _load(path: Path, snapshots: int, val_start: int, first_target: int | None = None) -> LinkData:
+    """One snapshot validates. `first_target` is where a bipartite graph's second side starts."""
+    content = _read(path)
     for part, key in itertools.product(("train", "test"), _LISTS):
         if (found := len(content[part][key])) != snapshots:
             raise ValueError(
-                f"{path} has {found} snapshots in its {part} {key}, but {name} has {snapshots}: "
+                f"{path} has {found} snapshots in its {part} {key}, not {snapshots}: "
                 "it is another data set's file"
             )
     x = content["x"]
     x = torch.stack(list(map(torch.as_tensor, x))) if isinstance(x, list) else torch.as_tensor(x)
-    targets = None if side is None else torch.arange(x.shape[-2]) >= side
+    targets = None if first_target is None else torch.arange(x.shape[-2]) >= first_target
     graphs, published = {}, {}
     for role, part in (("graph", "train"), ("shifted", "test")):
         edges, positives, negatives = (
@@ -66,4 +58,8 @@ def load_dida(name: str, path: Path) -> LinkData:
             x, torch.cat(edges, 1), snapshot, len(edges), targets=targets
         )
         published[role] = list(zip(positives, negatives, strict=True))
-    return LinkData(graphs["graph"], val_start, test_start, "all", graphs["shifted"], published)
+    return LinkData(graphs["graph"], val_start, val_start + 1, "all", graphs["shifted"], published)
+
+
+read_collab = functools.partial(_load, snapshots=16, val_start=10)
+read_yelp = functools.partial(_load, snapshots=24, val_start=15, first_target=3972)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ import sild_kernels as sk
 
 from ..graphs.dynamic import LinkData
 from ..graphs.sampling import NegativeSampler
+from . import collab
 from .cache import cached
 
 WIDTH = 32
@@ -49,3 +51,7 @@ def link_synthetic(data: LinkData, shift: float) -> LinkData:
     extra = cached(f"link-synthetic-1-{shift}-{graph.num_nodes}", source, compute)
     x = torch.cat([graph.x.expand(len(extra), -1, -1), extra], 2)
     return dataclasses.replace(data, graph=dataclasses.replace(graph, x=x))
+
+
+def read(path: Path, shift: float) -> LinkData:
+    return link_synthetic(collab.read(path, hold_out=False), shift)

@@ -1,5 +1,6 @@
 """Node-Synthetic (SILD, Appendix D.2): a label is the frequency at which a degree oscillates."""
 
+import functools
 import math
 
 import numpy as np
@@ -60,3 +61,6 @@ def node_synthetic(
     x = torch.from_numpy(rng.standard_normal((nodes, 4), dtype=np.float32))
     graph = DynamicGraph(x, torch.from_numpy(links), torch.from_numpy(ptr))
     return NodeData(graph, torch.arange(nodes), torch.tensor(label), torch.tensor(split), len(HIGH))
+
+
+small = functools.partial(node_synthetic, nodes=1000)

@@ -41,20 +41,20 @@ class _Download:
         return TimedGraph(x, edge_index, year, y, train, val, test)
 
 
-def read_arxiv(folder: Path) -> TimedGraph:
-    return _Download(folder, "arxiv").papers("raw", "raw", "raw", "split/time")
+def read_arxiv(path: Path) -> TimedGraph:
+    return _Download(path, "arxiv").papers("raw", "raw", "raw", "split/time")
 
 
-def read_mag(folder: Path) -> TimedGraph:
-    files = _Download(folder, "mag")
+def read_mag(path: Path) -> TimedGraph:
+    files = _Download(path, "mag")
     cites = "raw/relations/paper___cites___paper"
     graph = files.papers("raw/node-feat/paper", "raw/node-label/paper", cites, "split/time/paper")
 
     def relation(*triple: str) -> Tensor:
-        path = files.path(f"raw/relations/{'___'.join(triple)}/edge")
-        edges = read_numbers(path, pl.Int64, 2).T
+        file = files.path(f"raw/relations/{'___'.join(triple)}/edge")
+        edges = read_numbers(file, pl.Int64, 2).T
         if "paper" in triple:
-            check_ids(path, edges[triple[::2].index("paper")], len(graph.x))
+            check_ids(file, edges[triple[::2].index("paper")], len(graph.x))
         return edges
 
     authors = relation("author", "writes", "paper").flip(0)

@@ -32,10 +32,10 @@ def _profiles(path: Path) -> pl.DataFrame:
     )
 
 
-def read(folder: Path) -> TimedGraph:
+def read(path: Path) -> TimedGraph:
     """Users who give no gender or no date are left out, with their edges."""
     profiles, relationships = (
-        locate(folder / f"soc-pokec-{name}.txt", SOURCE) for name in ("profiles", "relationships")
+        locate(path / f"soc-pokec-{name}.txt", SOURCE) for name in ("profiles", "relationships")
     )
     users = _profiles(profiles).sort("user")
     if users["user"].has_nulls() or users["user"].is_duplicated().any():

@@ -15,7 +15,7 @@ def locate(path: Path, source: str) -> Path:
     for candidate in (path, path.with_name(path.name + ".gz")):
         if candidate.is_file():
             return candidate
-    raise FileNotFoundError(f"{path} is missing. {source}")
+    raise FileNotFoundError(f"{path} is missing. {source} Pass its folder as --data.")
 
 
 def read_numbers(

@@ -17,8 +17,8 @@ SOURCE = (
 )
 
 
-def read(folder: Path) -> TimedGraph:
-    path = folder if folder.is_file() else locate(folder / "pubmed.npz", SOURCE)
+def read(path: Path) -> TimedGraph:
+    path = path if path.is_file() else locate(path / "pubmed.npz", SOURCE)
     try:
         with np.load(path) as arrays:
             data, columns, ptr, shape, edges, y, year = (torch.tensor(arrays[k]) for k in KEYS)

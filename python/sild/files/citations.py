@@ -7,12 +7,12 @@ from torch import Tensor
 
 from ..graphs.dynamic import Source
 from ..graphs.timed import symmetric
+from ..settings import EdgeOptions
 from .columns import time_column
 from .cuts import Past, check_count, cut_times
 from .edges import read_pairs
 from .ids import Nodes
 from .nodes import NodeFiles, NodeRows
-from .options import EdgeOptions
 from .read import TableLike
 from .times import read_times
 
@@ -50,5 +50,5 @@ class Citations:
         times, timeline = cut_times(rows.table, when, self.options, past)
         if problem := check_count(times, timeline, len(rows.node), self.options, past):
             raise ValueError(f"{rows.table.name}: {problem}")
-        self.source.timeline = timeline.to_json()
+        self.source.timeline = vars(timeline)
         return torch.from_numpy(timeline.index(times.values)[rows.node.argsort()])

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from ..settings import EdgeOptions
 from .guess import guess_ends, guess_time
 from .names import is_usual, plain
-from .options import EdgeOptions
 from .read import FILE_TIME
 from .table import Table
 from .times import time_kind

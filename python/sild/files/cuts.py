@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import polars as pl
 
+from ..settings import EdgeOptions
 from .columns import Columns
 from .ids import Nodes
-from .options import EdgeOptions
 from .table import Table
 from .timeline import FEW_TIMES, Timeline, advice, most_snapshots
 from .times import Times, as_dates, read_times

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import polars as pl
 
+from ..settings import EdgeOptions
 from .columns import ENDS, Columns, find_columns
 from .cuts import Past, check_count, cut_times
 from .events import Events
@@ -12,34 +13,29 @@ from .guess import two_sets_doubt
 from .ids import Nodes, lookalikes
 from .names import are_two_sets, plain
 from .numbers import to_float32
-from .options import EdgeOptions
 from .read import TableLike, read_table
 from .table import Table
 
 _STRENGTHS = ("weight", "w", "count")  # A 0 here means no link, as a rating of 0 does not.
 
 
-def open_edges(
-    source: TableLike, options: EdgeOptions, needed: list[str], earlier: Columns | None = None
-) -> tuple[Table, dict[str, int]]:
-    """The table, and the number of the column for each role that it has."""
+def _open(
+    source: TableLike, options: EdgeOptions, needed: list[str], earlier: Columns
+) -> tuple[Table, dict[str, int], Columns]:
+    """The table, the column of each role that it has, and those that a run should remember."""
     names = [getattr(options, role) for role in needed]
-    names += [name for _, name in (earlier or {}).values() if not name.isdecimal()]
-    table = read_table(source, names)
-    return table, find_columns(table, options, needed, earlier or {})
-
-
-def _named(table: Table, found: dict[str, int], roles: list[str]) -> Columns:
-    return {role: (found[role], table.columns[found[role]].name) for role in roles}
+    table = read_table(source, names + [n for _, n in earlier.values() if not n.isdecimal()])
+    found = find_columns(table, options, needed, earlier)
+    return table, found, {role: (found[role], table.columns[found[role]].name) for role in needed}
 
 
 def read_pairs(
     source: TableLike, options: EdgeOptions | None = None, earlier: Columns | None = None
 ) -> tuple[pl.Series, pl.Series, Columns, list[str]]:
     """The source and target ids of an edge list that needs no times, their columns, and notes."""
-    table, found = open_edges(source, options or EdgeOptions(), list(ENDS), earlier)
+    table, found, columns = _open(source, options or EdgeOptions(), list(ENDS), earlier or {})
     sources, targets = (table.ids(found[end]).alias(end) for end in ENDS)
-    return sources, targets, _named(table, found, list(ENDS)), table.notes
+    return sources, targets, columns, table.notes
 
 
 def _weights(
@@ -73,12 +69,12 @@ def _number_ends(
     ends = [table.ids(found[end]) for end in ENDS]
     is_target = np.repeat([False, True], len(time))
     names = pl.concat([end.alias("id") for end in ends])
+    two_sets = said or known.targets is not None
+    nodes, numbers = known.add(names, np.tile(time, 2), is_target if two_sets else None)
     if known.targets is not None and not said:  # Its sides were only seen never to share an id.
         for end, other_side in zip(ends, (True, False), strict=True):
             problem = "is on the other side of the run's bipartite graph"
-            table.reject(end, pl.Series(known.find(end, other_side) >= 0), problem)
-    two_sets = said or known.targets is not None
-    nodes, numbers = known.add(names, np.tile(time, 2), is_target if two_sets else None)
+            table.reject(end, pl.Series(nodes.find(end, other_side) >= 0), problem)
     edge_index = numbers.reshape(2, -1)
     if not two_sets and not len(known):
         sends, receives = (np.bincount(end, minlength=len(nodes)) > 0 for end in edge_index)
@@ -93,11 +89,10 @@ def scan_events(
     options = options or EdgeOptions()
     weighted = options.weighted or options.weight is not None
     roles = [*ENDS, "time"] + ["weight"] * weighted
-    table, found = open_edges(source, options, roles, past.columns if past else None)
-    columns, notes = _named(table, found, roles), table.notes
+    table, found, columns = _open(source, options, roles, past.columns if past else {})
     weight, is_link = _weights(table, found.get("weight"), weighted)
     times, timeline = cut_times(table, found["time"], options, past)
-    time = times.values
+    time, notes = times.values, table.notes
 
     said = options.bipartite
     if said is None and past is None:
@@ -149,9 +144,8 @@ def read_events(
         The file's E rows, as `edge_index` `[2, E]` over `ids` `[N]` and `snapshot` `[E]`.
 
     Examples:
-        >>> import polars as pl
         >>> calls = pl.DataFrame({"from": ["ann", "bo"], "to": ["bo", "cy"], "year": [2020, 2021]})
-        >>> read_events(calls).edge_index.tolist()
+        >>> sild.files.read_events(calls).edge_index.tolist()
         [[1, 0], [0, 2]]
     """
     events = scan_events(path, options, past)

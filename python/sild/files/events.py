@@ -33,55 +33,48 @@ class Events:
     def ids(self) -> pl.Series:
         return self.nodes.ids
 
-    @property
-    def num_snapshots(self) -> int:
-        return self.timeline.count
-
     def summary(self) -> dict[str, Any]:
         source, target = self.edge_index
         if not self.directed:
             source, target = np.minimum(source, target), np.maximum(source, target)
         links = pl.DataFrame({"pair": source * len(self.ids) + target, "t": self.snapshot})
         counts, targets = [], self.nodes.targets
-        if self.num_snapshots <= FEW_TIMES or not self.obstacles:
-            counts = np.bincount(self.snapshot, minlength=self.num_snapshots).tolist()
+        if self.timeline.count <= FEW_TIMES or not self.obstacles:
+            counts = np.bincount(self.snapshot, minlength=self.timeline.count).tolist()
         return {
             "nodes": len(self.ids),
             "events": self.rows,
-            "snapshots": self.num_snapshots,
+            "snapshots": self.timeline.count,
             "columns": {role: name for role, (_, name) in self.columns.items()},
             "directed": self.directed,
             "target_nodes": None if targets is None else int(targets.sum()),
             "loops": int((source == target).sum()),
             "repeats": len(source) - links.n_unique(),
             "first": self.timeline.label(0),
-            "last": self.timeline.label(self.num_snapshots - 1),
+            "last": self.timeline.label(self.timeline.count - 1),
             "counts": counts,
             "labels": [self.timeline.label(t) for t in range(len(counts))],
             "notes": self.notes + self.obstacles,
         }
 
     def describe(self) -> str:
-        return describe(self.summary())
-
-
-def describe(summary: dict[str, Any]) -> str:
-    """The text form of `Events.summary`."""
-    s, counts = summary, summary["counts"]
-    sides = "" if s["target_nodes"] is None else f" ({s['target_nodes']:,} only targets)"
-    uncut = "" if counts else f" distinct times (more than {FEW_TIMES} need a cut)"
-    lines = [
-        f"columns    {', '.join(f'{role} = {name}' for role, name in s['columns'].items())}",
-        f"nodes      {s['nodes']:,}{sides}",
-        f"events     {s['events']:,}, {'directed' if s['directed'] else 'undirected'}; "
-        f"{s['loops']:,} loops, {s['repeats']:,} repeats within a snapshot",
-        f"snapshots  {s['snapshots']:,}{uncut}, from {s['first']} to {s['last']}",
-    ]
-    width, most = max(map(len, s["labels"]), default=0), max(counts, default=1)
-    bars = [
-        f"  {label:<{width}} {count:>10,} {'#' * -(-count * _BAR // most)}".rstrip()
-        for label, count in zip(s["labels"], counts, strict=True)
-    ]
-    if len(bars) > _LISTED:
-        bars[_LISTED // 2 : -_LISTED // 2] = [f"  ... {len(bars) - _LISTED:,} more"]
-    return "\n".join(lines + bars + [f"note: {note}" for note in s["notes"]])
+        """`summary` as text."""
+        s = self.summary()
+        counts = s["counts"]
+        sides = "" if s["target_nodes"] is None else f" ({s['target_nodes']:,} only targets)"
+        uncut = "" if counts else f" distinct times (more than {FEW_TIMES} need a cut)"
+        lines = [
+            f"columns    {', '.join(f'{role} = {name}' for role, name in s['columns'].items())}",
+            f"nodes      {s['nodes']:,}{sides}",
+            f"events     {s['events']:,}, {'directed' if s['directed'] else 'undirected'}; "
+            f"{s['loops']:,} loops, {s['repeats']:,} repeats within a snapshot",
+            f"snapshots  {s['snapshots']:,}{uncut}, from {s['first']} to {s['last']}",
+        ]
+        width, most = max(map(len, s["labels"]), default=0), max(counts, default=1)
+        bars = [
+            f"  {label:<{width}} {count:>10,} {'#' * -(-count * _BAR // most)}".rstrip()
+            for label, count in zip(s["labels"], counts, strict=True)
+        ]
+        if len(bars) > _LISTED:
+            bars[_LISTED // 2 : -_LISTED // 2] = [f"  ... {len(bars) - _LISTED:,} more"]
+        return "\n".join(lines + bars + [f"note: {note}" for note in s["notes"]])

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from ..settings import EdgeOptions
 from .columns import time_column
 from .cuts import times_like
 from .nodes import NodeRows
-from .options import EdgeOptions
 from .table import listing, tidy_text
 from .timeline import Timeline
 from .times import time_kind

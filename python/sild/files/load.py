@@ -13,12 +13,12 @@ from torch import Tensor
 from ..graphs.citations import complete_trajectories
 from ..graphs.dynamic import DynamicGraph, LinkData, NodeData, Source
 from ..graphs.timed import TimedGraph
+from ..settings import EdgeOptions
 from .citations import Citations
 from .edges import read_events
 from .features import read_features
 from .labels import Labels, read_labels
 from .nodes import NodeFiles, NodeRows
-from .options import EdgeOptions
 from .read import TableLike
 from .split import split_labels, split_starts
 
@@ -73,10 +73,28 @@ def from_files(
     history: int = 5,
     **options: Any,
 ) -> LinkData | NodeData:
-    """Link prediction, or with `labels` node classification. `options` are `EdgeOptions`' fields.
+    """A data set for link prediction or, with `labels`, for node classification.
 
-    With `node_times` the graph is one of citations: its edges need no times, and each node gets
-    `history` snapshots of virtual past.
+    Each table is a path, or a pandas or polars frame.
+
+    Args:
+        edges: Source, target and time; or a folder with a file for each snapshot.
+        features: An id, then numbers or categories. A list of tables is joined.
+        labels: An id, a class and maybe a time.
+        node_times: An id and a time. The graph is then one of citations, whose edges need none.
+        source_features: `features` for one side of a bipartite graph.
+        target_features: Likewise.
+        label_time: The column of the labels' times, or "none".
+        unlabelled: Labels that mean no class.
+        negatives: As in `LinkData`.
+        val_snapshots: By default a tenth.
+        test_snapshots: By default the last fifth.
+        history: A citation graph's snapshots of virtual past (Eq. 17).
+        **options: Fields of `EdgeOptions`.
+
+    Examples:
+        >>> sild.from_files("meetings.csv", directed=True).graph.num_snapshots
+        7
     """
     how, sizes = EdgeOptions(**options), (val_snapshots, test_snapshots)
     name = Path(edges).name.partition(".")[0] if isinstance(edges, str | os.PathLike) else ""
@@ -102,7 +120,7 @@ def from_files(
         return _node_data(graph, known, sizes, source)
 
     events = read_events(edges, how)
-    source.timeline, source.columns = events.timeline.to_json(), events.columns
+    source.timeline, source.columns = vars(events.timeline), events.columns
     source.notes = list(events.notes)
     source.options = dataclasses.asdict(how) | {"bipartite": events.bipartite}
     files = NodeFiles(events.nodes, events.columns)
@@ -121,7 +139,7 @@ def from_files(
         _describe_nodes(source, files, rows, known),
         edge_index,
         torch.tensor(events.snapshot),
-        events.num_snapshots,
+        events.timeline.count,
         weight,
         directed=how.directed,
         targets=None if files.nodes.targets is None else torch.tensor(files.nodes.targets),
@@ -133,10 +151,7 @@ def from_files(
 
 
 def _node_data(
-    graph: DynamicGraph,
-    labels: Labels,
-    sizes: tuple[int | None, int | None],
-    source: Source,
+    graph: DynamicGraph, labels: Labels, sizes: tuple[int | None, int | None], source: Source
 ) -> NodeData:
     node, label = torch.tensor(labels.node), torch.tensor(labels.label)
     when = None if labels.snapshot is None else torch.tensor(labels.snapshot)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..graphs.citations import complete_trajectories
 from ..graphs.dynamic import DynamicGraph, Source
+from ..settings import EdgeOptions
 from .citations import Citations
 from .cuts import Past
 from .edges import read_events
@@ -17,7 +18,6 @@ from .features import Feature, read_features
 from .ids import Nodes
 from .load import Tables, open_features
 from .nodes import NodeFiles
-from .options import EdgeOptions
 from .read import TableLike
 from .timeline import Timeline
 
@@ -142,7 +142,7 @@ def extend(
                 x,
                 links.select("u", "v").to_torch().t(),
                 links["snapshot"].to_torch(),
-                events.num_snapshots,
+                events.timeline.count,
                 None if graph.weight is None else links["weight"].to_torch(),
                 directed=graph.directed,
                 targets=graph.targets,

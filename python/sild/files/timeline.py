@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from .options import PERIODS, EdgeOptions
+from ..settings import PERIODS, EdgeOptions
 from .times import Times
 
 FEW_TIMES = 256  # Up to this many distinct times are snapshots as they are.
-_FORMAT = 1
 _UNITS = {"year": "Y", "month": "M", "week": "W", "day": "D", "hour": "h"}
 _DAY = 86_400
 _MONDAY = 3 * _DAY  # NumPy's weeks start on Thursday, as 1970 did.
@@ -136,15 +135,9 @@ class Timeline:
             return str(np.datetime64(int(time // 1), "s")).removesuffix("T00:00:00")
         return str(time) if isinstance(time, int) else f"{time:.12g}"
 
-    def to_json(self) -> dict[str, Any]:
-        return {"format": _FORMAT, **vars(self), "values": list(self.values)}
-
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Timeline":
-        fields = {**data, "values": tuple(data["values"])}
-        if (version := fields.pop("format")) > _FORMAT:
-            raise ValueError(f"this timeline was saved in format {version}: upgrade sild-kernels")
-        return cls(**fields)
+    def from_json(cls, fields: dict[str, Any]) -> "Timeline":
+        return cls(**{**fields, "values": tuple(fields["values"])})
 
 
 def most_snapshots(nodes: int) -> int:

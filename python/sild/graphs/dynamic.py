@@ -41,8 +41,8 @@ class DynamicGraph:
     weight: Tensor | None = None  # [E]
     directed: bool = False
     one_way: bool = False  # Messages follow the links only forwards, not both ways.
-    targets: Tensor | None = None  # [N], true on the target side of a bipartite graph
-    node_time: Tensor | None = None  # [N], for STAMP; by default each node's first snapshot
+    targets: Tensor | None = None
+    node_time: Tensor | None = None
 
     @classmethod
     def from_events(
@@ -54,7 +54,22 @@ class DynamicGraph:
         weight: Tensor | None = None,
         **kind: Any,
     ) -> "DynamicGraph":
-        """From `[2, E]` events and their snapshots. Repeats become one link; their weights add."""
+        """Repeats within a snapshot become one link, and their weights add.
+
+        Args:
+            x: `[N, F]` or `[T, N, F]` features; F may be 0.
+            edges: `[2, E]`, sources then targets, in any order.
+            snapshot: `[E]`, each event's snapshot.
+            num_snapshots: T.
+            weight: `[E]`. An event of weight 0 is no link.
+            **kind: `directed`; `targets`, `[N]`, true on the target side of a bipartite graph;
+                `node_time`, `[N]`, for STAMP, by default each node's first snapshot.
+
+        Examples:
+            >>> edges, when = torch.tensor([[0, 1, 2], [1, 0, 0]]), torch.tensor([0, 0, 1])
+            >>> sild.DynamicGraph.from_events(torch.zeros(3, 0), edges, when, 2).links.tolist()
+            [[0, 0], [1, 2]]
+        """
         nodes = x.shape[-2]
         if num_snapshots * nodes**2 >= 2**63:
             raise ValueError(f"{num_snapshots} snapshots of {nodes} nodes are too many to index")
@@ -116,16 +131,27 @@ class DynamicGraph:
 
 @dataclasses.dataclass
 class LinkData:
-    """Predict each snapshot's links from the snapshots before it."""
+    """Predict each snapshot's links from the snapshots before it.
+
+    Args:
+        graph: T snapshots.
+        val_start: The first snapshot to validate on; at least 2.
+        test_start: The first to test on.
+        negatives: Whom a negative joins: nodes "active" in its snapshot, "all" nodes, or nodes
+            "known" from earlier ones, in which case links to new nodes are not scored either.
+        shifted: The test graph, if it is another one.
+        published: For "graph" or "shifted", each snapshot's `[2, P]` positives and negatives.
+        source: Its ids and notes, and in `defaults` its changes to `Settings`.
+
+    Examples:
+        >>> links = sild.LinkData(data.graph, val_start=5, test_start=6)
+    """
 
     graph: DynamicGraph
     val_start: int
     test_start: int
-    # Whom a negative joins: nodes "active" in that snapshot, "all" nodes, or nodes "known" from
-    # earlier snapshots, in which case links to new nodes are not scored either.
     negatives: str = "known"
-    shifted: DynamicGraph | None = None  # The test graph, if it is another one.
-    # Published evaluation pairs for "graph" or "shifted": per snapshot, positives and negatives.
+    shifted: DynamicGraph | None = None
     published: dict[str, list[tuple[Tensor, Tensor]]] = dataclasses.field(default_factory=dict)
     source: Source = dataclasses.field(default_factory=Source)
 
@@ -147,14 +173,28 @@ class LinkData:
 
 @dataclasses.dataclass
 class NodeData:
-    """Predict L labels, each from a window of snapshots that ends at its own."""
+    """Predict L labels, each from a window of snapshots that ends at its own.
+
+    Args:
+        graph: T snapshots.
+        node: `[L]`.
+        label: `[L]`, from 0.
+        split: `[L]`: 0 to train on, 1 to validate on and 2 to test on.
+        num_classes: C.
+        snapshot: `[L]`, the last one that each label may see. By default they see all.
+        source: As in `LinkData`.
+
+    Examples:
+        >>> node = torch.arange(data.graph.num_nodes)
+        >>> classes = sild.NodeData(data.graph, node, node % 4, node % 3, num_classes=4)
+    """
 
     graph: DynamicGraph
-    node: Tensor  # [L]
-    label: Tensor  # [L]
-    split: Tensor  # [L], a place in SPLITS
+    node: Tensor
+    label: Tensor
+    split: Tensor
     num_classes: int
-    snapshot: Tensor | None = None  # [L]; labels with no time see every snapshot
+    snapshot: Tensor | None = None
     source: Source = dataclasses.field(default_factory=Source)
 
     def __post_init__(self) -> None:

@@ -9,16 +9,30 @@ import sild_kernels as sk
 from .dynamic import DynamicGraph, both_ways
 
 FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
-ACTIVITY_WIDTH = 7
-# Columns of `PairHistory.features`. Counts are stored as log(1 + count).
-LINKED, RECENT, COMMON, DEGREES, COSINE = 0, 2, 4, [11, 14], 16
+_DEGREES = ("recent degree", "lasting degree", "degree")  # decayed by FAST, by SLOW, and not at all
+ACTIVITY = ("degree now", *_DEGREES, "lasting out-degree", "is active", "was ever active")
+_LINKS = ("links", "recent links", "lasting links")
+_COMMON = ("common neighbours", "rare common neighbours", "recent common neighbours")
+_FORWARDS = ("recent links forwards", "lasting links forwards")
+_ONE, _OTHER = (tuple(f"{end}'s {name}" for name in _DEGREES) for end in ("one", "other"))
+# Counts are stored as log(1 + count). Saved models depend on this order.
+PAIR_FEATURES = ("linked before", *_LINKS, *_COMMON, *_FORWARDS, *_ONE, *_OTHER, "is new", "cosine")
 _MOST_LOOKUPS = 2**21  # at a time, to bound the memory of counting common neighbours
 _COMMON_SHARE = 0.05  # what one common neighbour is worth beside a link in the last snapshot
 
 
+def by_name(features: Tensor) -> dict[str, Tensor]:
+    """Views of the columns of `[..., len(PAIR_FEATURES)]`."""
+    return dict(zip(PAIR_FEATURES, features.unbind(-1), strict=True))
+
+
+def _columns(names: tuple[str, ...], among: tuple[str, ...] = PAIR_FEATURES) -> slice:
+    return slice(among.index(names[0]), among.index(names[-1]) + 1)
+
+
 def activity(graph: DynamicGraph, span: range) -> Tensor:
-    """`[len(span), N, ACTIVITY_WIDTH]`: each node's degrees up to each snapshot, as logarithms."""
-    out = torch.empty(len(span), graph.num_nodes, ACTIVITY_WIDTH)
+    """`[len(span), N, len(ACTIVITY)]`: each node's degrees up to each snapshot, as logarithms."""
+    out = torch.empty(len(span), graph.num_nodes, len(ACTIVITY))
     sums, keep = torch.zeros(graph.num_nodes, 5), torch.tensor([0, FAST, SLOW, 1, SLOW])
     for t in range(span.stop):
         source, target = (
@@ -44,13 +58,11 @@ def _expand(begin: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
 class PairHistory:
     """Features of pairs (u, v) at snapshots t within `span`."""
 
-    WIDTH = 17
-
     def __init__(self, graph: DynamicGraph, span: range, x: Tensor) -> None:
         """`x` is the span's scaled features, `[N, F]` or `[len(span), N, F]`."""
         self.graph, self.span, self.length = graph, span, max(span.stop, 1)
         self.unit = functional.normalize(x, dim=-1)
-        self.activity = activity(graph, span)[..., 1:4].flatten(0, 1)
+        self.activity = activity(graph, span)[..., _columns(_DEGREES, ACTIVITY)].flatten(0, 1)
         links, when, _ = graph.between(range(span.stop))
         links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
         u, v = both_ways(links)
@@ -115,37 +127,34 @@ class PairHistory:
         return near
 
     def features(self, pairs: Tensor, t: Tensor, near: Tensor | None = None) -> Tensor:
-        """`[P, WIDTH]`. Pairs outside the mask `near` are taken to have no history together.
-
-        The columns: linked before; links (3); common neighbours (3); links in this direction (2);
-        each end's degrees (3 and 3); whether the first is new; the cosine of their features.
-        """
+        """`[P, len(PAIR_FEATURES)]`. Pairs outside the mask `near` have no history together."""
         (u, v), t = pairs.long(), t.long()
-        out = torch.zeros(len(t), self.WIDTH)
-        look = slice(None) if near is None else near.nonzero()[:, 0]
+        out = torch.zeros(len(t), len(PAIR_FEATURES))
+        named, look = by_name(out), slice(None) if near is None else near.nonzero()[:, 0]
         asked = u[look], v[look], t[look]
-        out[look, 1:4] = self._links(self.either_way, *asked).log1p()
-        out[look, 4:7] = self._common(*asked).log1p()
+        out[look, _columns(_LINKS)] = self._links(self.either_way, *asked).log1p()
+        out[look, _columns(_COMMON)] = self._common(*asked).log1p()
         if self.forwards is not None:
-            out[look, 7:9] = self._links(self.forwards, *asked)[:, 1:].log1p()
-        out[:, LINKED] = out[:, 1] > 0
+            out[look, _columns(_FORWARDS)] = self._links(self.forwards, *asked)[:, 1:].log1p()
         rows = pairs + (t - self.span.start) * self.graph.num_nodes
         one, other = self.activity[rows]
         if self.graph.symmetric:
             one, other = torch.minimum(one, other), torch.maximum(one, other)
-        out[:, 9:12], out[:, 12:15], out[:, 15] = one, other, one[:, 2] == 0
+        out[:, _columns(_ONE)], out[:, _columns(_OTHER)] = one, other
+        named["linked before"].copy_(named["links"] > 0)
+        named["is new"].copy_(named["one's degree"] == 0)
         table = self.unit.flatten(0, -2)
-        out[:, COSINE] = sk.edge_dot(table, table, pairs if self.unit.dim() == 2 else rows)
+        named["cosine"].copy_(sk.edge_dot(table, table, pairs if self.unit.dim() == 2 else rows))
         return out
 
 
 def untrained_scores(features: Tensor, has_features: bool) -> dict[str, Tensor]:
     """The predictors that need no training, read off `PairHistory.features`."""
-    counts = features.expm1()
+    named, counts = by_name(features), by_name(features.expm1())
+    common = _COMMON_SHARE * counts["common neighbours"].round()
     scores = {
-        "linked before": features[:, LINKED],
-        "popularity": counts[:, DEGREES].round().prod(1),
-        "recent links + common neighbours": counts[:, RECENT]
-        + _COMMON_SHARE * counts[:, COMMON].round(),
+        "linked before": named["linked before"],
+        "popularity": counts["one's degree"].round() * counts["other's degree"].round(),
+        "recent links + common neighbours": counts["recent links"] + common,
     }
-    return scores | ({"feature cosine": features[:, COSINE]} if has_features else {})
+    return scores | ({"feature cosine": named["cosine"]} if has_features else {})

@@ -1,13 +1,10 @@
 """Graphs whose nodes each have one time, split chronologically for node classification."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-
-TIMED_DATASETS = ("pubmed", "ogbn-arxiv", "ogbn-mag", "pokec")
 
 
 @dataclass
@@ -45,16 +42,3 @@ def split_by_time(
     parts = time <= train_to, (time > train_to) & (time <= val_to), time > val_to
     train, val, test = ((part & (y >= 0)).nonzero().squeeze(1) for part in parts)
     return TimedGraph(x, symmetric(edge_index, len(x)), time, y, train, val, test)
-
-
-def load_timed(name: str, folder: Path | str | None) -> TimedGraph:
-    """Reads one of `TIMED_DATASETS` from the files in `folder`."""
-    from ..datasets import ogb, pokec  # They import this module.
-    from ..datasets import pubmed as pubmed_years
-
-    if name not in TIMED_DATASETS:
-        raise ValueError(f"unknown data set {name!r}: choose from {', '.join(TIMED_DATASETS)}")
-    if folder is None:
-        raise ValueError(f"{name} is read from your own copy: pass its folder with --data")
-    readers = pubmed_years.read, ogb.read_arxiv, ogb.read_mag, pokec.read
-    return readers[TIMED_DATASETS.index(name)](Path(folder).expanduser())

@@ -1,43 +1,40 @@
-"""From a graph to invariant and variant patterns: SILD's, and each baseline's stand-in for them."""
+"""From a graph to trajectories `[T, N, D]` (Eq. 1), for SILD and for each baseline."""
 
-import torch
+from typing import Any
+
 from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..graphs.history import ACTIVITY_WIDTH
+from ..graphs.history import ACTIVITY
 from ..settings import Settings
-from .backbones import Backbone, DidaLayer, time_encoding
 from .inputs import Inputs, Scaling
+from .registry import MODELS, layers_of
 
 Patterns = tuple[Tensor, Tensor | None]  # invariant, and variant if the model has them
 
 
-class TemporalAttention(nn.Module):
-    """DySAT's (Sankar et al. 2020) causal self-attention along each trajectory."""
+class MessagePassing(nn.Module):
+    """A layer for each input width. `against` has their twins for the other direction."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, settings: Settings, widths: list[int], two_ways: bool) -> None:
         super().__init__()
-        self.project, self.update = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        plan = list(zip(layers_of(settings), widths, strict=False))
+        self.layers = nn.ModuleList(kind.build(width, settings) for kind, width in plan)
+        self.roots = nn.ModuleList(nn.Linear(w, settings.hidden) for w in widths if settings.root)
+        self.skip = nn.Linear(widths[0], settings.hidden, bias=False) if self.roots else None
+        self.against = nn.ModuleList(kind.build(w, settings) for kind, w in plan if two_ways)
 
-    def forward(self, h: Tensor) -> Tensor:
-        placed = h + time_encoding(len(h), h.shape[2], h)
-        query, key, value = self.project(placed).transpose(0, 1).chunk(3, 2)
-        later = torch.ones(len(h), len(h), dtype=torch.bool, device=h.device).triu(1)
-        score = (query @ key.mT / h.shape[2] ** 0.5).masked_fill(later, -torch.inf)
-        mixed = (score.softmax(2) @ value).transpose(0, 1)
-        return h + mixed + self.update(mixed).relu()
-
-
-class Recurrent(nn.Module):
-    """GCRN's (Seo et al. 2018) GRU along each trajectory."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.gru = nn.GRU(width, width)
-
-    def forward(self, h: Tensor) -> Tensor:
-        return self.gru(h)[0]
+    def forward(self, inputs: Inputs) -> Tensor:
+        h = inputs.x
+        for i, layer in enumerate(self.layers):
+            x = h.relu_() if i else h
+            h = layer(x, inputs.along[i])
+            if self.against:
+                h += self.against[i](x, inputs.against[i])
+            if self.roots:
+                h += self.roots[i](x)
+        return h if self.skip is None else h.add_(self.skip(inputs.x))
 
 
 class Encoder(nn.Module):
@@ -45,31 +42,30 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: Settings, num_features: int, two_ways: bool) -> None:
         super().__init__()
-        width, is_dida = num_features + ACTIVITY_WIDTH * settings.activity, settings.model == "dida"
-        if width == 0:
+        last, self.kind = layers_of(settings)[-1], MODELS[settings.model]
+        if not (width := num_features + len(ACTIVITY) * settings.activity):
             raise ValueError("a graph with no features needs --activity")
+        widths, splits = [width] + [settings.hidden] * (settings.layers - 1), self.kind.splits
         self.scaling = Scaling(num_features)
-        self.backbone = Backbone(settings, width, settings.layers - is_dida, two_ways)
-        last_width = settings.hidden if settings.layers > 1 else width
-        self.dida = DidaLayer(last_width, settings.hidden) if is_dida else None
-        self.dida_against = DidaLayer(last_width, settings.hidden) if is_dida and two_ways else None
-        along = {"gcrn": Recurrent, "dysat": TemporalAttention}.get(settings.model, nn.Identity)
-        self.along_time = along(settings.hidden)
+        self.backbone = MessagePassing(settings, widths[:-1] if splits else widths, two_ways)
+        self.dida: Any = last.build(widths[-1], settings) if splits else None
+        self.dida_against: Any = last.build(widths[-1], settings) if splits and two_ways else None
+        self.along_time = self.kind.along_time(settings.hidden)
 
     def forward(self, inputs: Inputs) -> Patterns:
         h = self.backbone(inputs)
-        if self.dida is not None:
-            h_inv, h_var = self.dida.split(h, inputs)
-            if self.dida_against is None or inputs.against is None:
-                return h_inv, h_var
-            more_inv, more_var = self.dida_against.split(h, inputs.against)
-            return h_inv + more_inv, h_var + more_var
-        if not inputs.shards.snapshots:
-            h = h[:0]
-        return self.along_time(inputs.shards.by_node(h)), None
+        if not self.kind.splits:
+            return self.along_time(
+                inputs.shards.by_node(h if inputs.shards.snapshots else h[:0])
+            ), None
+        h_inv, h_var = self.dida.split(h, inputs.along[-1])
+        if self.dida_against is None:
+            return h_inv, h_var
+        more_inv, more_var = self.dida_against.split(h, inputs.against[-1])
+        return h_inv + more_inv, h_var + more_var
 
 
 def spectrum_mask(settings: Settings, window: int | None) -> sk.nn.SpectralFilter | None:
-    if settings.model != "sild" or not settings.mask:
+    if not (MODELS[settings.model].spectral and settings.mask):
         return None
     return sk.nn.SpectralFilter(settings.hidden, tau=settings.tau, window=window)

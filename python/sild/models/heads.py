@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..graphs.history import COMMON, RECENT, PairHistory
+from ..graphs.history import PAIR_FEATURES, by_name
+from ..graphs.rows import RowLookup
 from ..settings import Settings
 from .encoder import Encoder, Patterns, spectrum_mask
 from .inputs import Inputs
@@ -23,12 +24,13 @@ class PairPrior(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.direct = nn.Linear(PairHistory.WIDTH, 1)
-        self.mlp = _mlp(PairHistory.WIDTH, _PAIR_HIDDEN, 1)
+        self.direct = nn.Linear(len(PAIR_FEATURES), 1)
+        self.mlp = _mlp(len(PAIR_FEATURES), _PAIR_HIDDEN, 1)
         with torch.no_grad():
             for weights in (self.direct.weight, *self.mlp[-1].parameters()):
                 weights.zero_()
-            self.direct.weight[0, RECENT], self.direct.weight[0, COMMON] = 4.0, 0.5
+            by_name(self.direct.weight)["recent links"].fill_(4.0)
+            by_name(self.direct.weight)["common neighbours"].fill_(0.5)
             self.direct.bias.fill_(-1)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -69,11 +71,9 @@ class LinkModel(nn.Module):
             three = torch.cat([pairs, pairs.flatten().expand(2, -1)], 1)
             dot, one, other = sk.edge_dot(rows, rows, three, validate=False).unflatten(0, (3, -1))
             logits = self.scale * dot * (one * other + 1e-12).rsqrt()
-        return (
-            logits
-            if features is None or self.prior is None
-            else logits + self.prior(features)[:, 0]
-        )
+        if features is None or self.prior is None:
+            return logits
+        return logits + self.prior(features)[:, 0]
 
 
 class NodeModel(nn.Module):
@@ -90,19 +90,26 @@ class NodeModel(nn.Module):
         super().__init__()
         self.encoder = Encoder(settings, num_features, two_ways)
         self.filter = spectrum_mask(settings, None)
-        self.spectral = settings.model == "sild"
+        self.spectral = self.encoder.kind.spectral
         self.window = window if self.spectral else 1  # A baseline's last state sums up its past.
         width = settings.hidden * (2 * (window // 2 + 1) if self.spectral else 1)
         self.f_inv = _mlp(width, _CLASS_HIDDEN, classes)
-        has_variant = self.filter is not None or settings.model == "dida"
+        has_variant = self.filter is not None or self.encoder.kind.splits
         self.f_var = _mlp(width, _CLASS_HIDDEN, classes) if has_variant else None
 
-    def pick(self, h: Tensor, windows: sk.StampGraph) -> Tensor:
-        """`[window, L, D]`. A mean over one edge is a lookup whose gradient needs no atomics."""
-        return sk.stamp_aggregate(h.flatten(0, 1), windows).unflatten(0, (self.window, -1))
+    def windows(self, inputs: Inputs, node: Tensor, snapshot: Tensor) -> RowLookup:
+        """Finds the windows of these own nodes that end at `snapshot`, with zeros before time 0."""
+        nodes, length = inputs.shards.nodes, inputs.shards.snapshot_bounds[-1]
+        time = snapshot + torch.arange(1 - self.window, 1)[:, None]
+        rows = (time * len(nodes) + node - nodes.start).flatten()
+        return RowLookup(rows.to(inputs.x.device), length * len(nodes))
 
-    def forward(self, inputs: Inputs, windows: sk.StampGraph, variant: bool = False) -> Patterns:
-        """`[L, classes]` logits of f_I and f_V. `windows` picks each label's rows of `[T * N]`."""
+    def pick(self, h: Tensor, windows: RowLookup) -> Tensor:
+        """From `[T, own nodes, D]` to `[window, L, D]`."""
+        return windows(h.flatten(0, 1)).unflatten(0, (self.window, -1))
+
+    def forward(self, inputs: Inputs, windows: RowLookup, variant: bool = False) -> Patterns:
+        """`[L, classes]` logits of f_I and f_V."""
 
         def flat(z: Tensor) -> Tensor:
             return (torch.view_as_real(z) if z.is_complex() else z).transpose(0, 1).flatten(1)

@@ -6,18 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import sild_kernels as sk
-
 from ..graphs.dynamic import DynamicGraph
 from ..graphs.history import activity
 from ..graphs.shards import Shards
 from ..settings import Settings
-
-_MOST_DIDA_EDGES = 10**8  # about 10 GB in a training step
-
-
-def message_passing(settings: Settings) -> str:
-    return {"sild": settings.backbone, "dysat": "gat", "dida": "dida"}.get(settings.model, "gcn")
+from .backbones import Messages
+from .registry import layers_of
 
 
 class Scaling(nn.Module):
@@ -53,24 +47,9 @@ class Scaling(nn.Module):
 @dataclasses.dataclass
 class Inputs:
     x: Tensor  # [N, F] or [own snapshots, N, F]
-    graph: sk.SnapshotGraph
     shards: Shards
-    degree: float  # the mean degree in training
-    stamp: sk.StampGraph | None = None  # over the own snapshots' rows
-    pairs: Tensor | None = None  # DIDA's edges between those rows: [2, E], target first
-    against: "Inputs | None" = None  # the same for messages that go against directed links
-
-
-def _across_time(edges: Tensor, snapshot: Tensor, length: int, nodes: int) -> Tensor:
-    """DIDA's edges: each one reaches its target in its own snapshot and in every later one."""
-    copies = length - snapshot.long()
-    if (total := int(copies.sum())) > _MOST_DIDA_EDGES:
-        raise ValueError(f"DIDA's attention would need {total:,} edges here: use another backbone")
-    edge = torch.repeat_interleave(copies)
-    later = torch.arange(total) - (copies.cumsum(0) - copies)[edge]
-    rows = edges[:, edge] + snapshot[edge] * nodes
-    rows[1] += (later * nodes).to(rows.dtype)
-    return rows
+    along: list[Any]  # the graph that each layer reads
+    against: list[Any]  # the same against directed links, or nothing
 
 
 def has_two_ways(graph: DynamicGraph, settings: Settings) -> bool:
@@ -82,45 +61,25 @@ def prepare(
     graph: DynamicGraph, length: int, settings: Settings, scaling: Scaling, device: torch.device
 ) -> Inputs:
     """The inputs for the first `length` snapshots."""
-    shards, kind, nodes = Shards(graph, length), message_passing(settings), graph.num_nodes
-    span = shards.snapshots
+    shards, layers = Shards(graph, length), layers_of(settings)
+    span, two_ways = shards.snapshots, has_two_ways(graph, settings)
     x = scaling(graph.features(span))
     if settings.activity:
         x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity(graph, span)], 2)
-    two_ways = has_two_ways(graph, settings)
     edges, snapshot, weight = graph.between(span) if two_ways else graph.messages(span)
-    if weight is not None and (kind in ("gat", "dida") or settings.stamp):
+    if weight is not None and not all(layer.takes_weights for layer in layers):
         raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
-    # A rank with no snapshot works on an empty one, so that it takes part in every exchange.
-    count = max(len(span), 1)
-    if x.dim() == 3 and not span:
-        x = x.new_zeros(1, *x.shape[1:])
-    x = x.to(device)
+    if not span:  # A rank with no snapshot works on an empty one, to take part in every exchange.
+        x = x.new_zeros(1, *x.shape[1:]) if x.dim() == 3 else x
+        span = range(span.start, span.start + 1)
 
-    def along(edges: Tensor) -> Inputs:
-        extras: dict[str, Any] = {}
-        if settings.stamp:
-            time = graph.first_seen() if graph.node_time is None else graph.node_time
-            rows = (edges + snapshot * nodes).to(device)
-            extras["stamp"] = sk.stamp_graph(rows, time.repeat(count).to(device))
-        if kind == "dida":
-            if shards.world > 1:
-                raise ValueError(
-                    "DIDA's attention reads every earlier snapshot, so it cannot be sharded"
-                )
-            rows = _across_time(edges, snapshot, count, nodes).to(device)
-            prepared = sk.snapshot_graph([rows], count * nodes, norm="mean")
-            extras["pairs"] = rows.flip(0)
-        else:
-            prepared = sk.snapshot_graph(
-                edges.to(device),
-                nodes,
-                None if weight is None else weight.to(device),
-                norm="gcn" if kind == "gcn" else None,
-                self_loops=kind != "sum",
-                snapshot=snapshot.to(device),
-                num_snapshots=count,
-            )
-        return Inputs(x, prepared, shards, float(scaling.degree), **extras)
+    def node_time() -> Tensor:
+        return (graph.first_seen() if graph.node_time is None else graph.node_time).to(device)
 
-    return dataclasses.replace(along(edges), against=along(edges.flip(0)) if two_ways else None)
+    def graphs(edges: Tensor) -> list[Any]:
+        given = edges.to(device), snapshot.to(device), None if weight is None else weight.to(device)
+        messages = Messages(*given, graph.num_nodes, span, float(scaling.degree), node_time)
+        prepared = {layer: layer.graph(messages) for layer in dict.fromkeys(layers)}
+        return [prepared[layer] for layer in layers]
+
+    return Inputs(x.to(device), shards, graphs(edges), graphs(edges.flip(0)) if two_ways else [])

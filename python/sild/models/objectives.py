@@ -1,12 +1,12 @@
 """The task loss: plain, or one that evens out the risks of environments (here, snapshots)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-import sild_kernels as sk
-
-from ..settings import Settings
+from ..graphs.rows import SegmentMean
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
@@ -16,38 +16,49 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     return functional.cross_entropy(logits, target, reduction="none")
 
 
-def _scale_gradient(logits: Tensor, target: Tensor) -> Tensor:
-    """`[P]`: the derivative of `cross_entropy(w * logits)` at w = 1."""
-    if logits.dim() == 1:
-        return (logits.sigmoid() - target) * logits
-    return (logits.softmax(1) * logits).sum(1) - logits.gather(1, target[:, None])[:, 0]
+class Environments(nn.Module):
+    """The snapshots that the P training examples come from, and the `penalty` setting."""
 
+    log_weights: Tensor  # GroupDRO's
 
-class Objective(nn.Module):
-    log_weights: Tensor  # GroupDRO's, of the environments
-
-    def __init__(self, settings: Settings, snapshot: Tensor, device: torch.device) -> None:
+    def __init__(self, snapshot: Tensor, penalty: float) -> None:
         super().__init__()
-        self.kind, self.penalty = settings.objective, settings.penalty
-        environments, environment = snapshot.to(device).unique(return_inverse=True)
-        self.register_buffer("log_weights", torch.zeros(len(environments), device=device))
-        if self.kind == "erm":
-            return
-        if len(environments) < 2:
-            raise ValueError(f"{self.kind} needs training labels from at least two snapshots")
-        # With no times STAMP is a mean, and its backward pass is repeatable.
-        edges = torch.stack([torch.arange(len(environment), device=device), environment])
-        self.means = sk.stamp_graph(edges, num_targets=len(environments))
+        distinct, number = snapshot.unique(return_inverse=True)
+        self.penalty, self.mean = penalty, SegmentMean(number, len(distinct))
+        self.register_buffer("log_weights", torch.zeros(len(distinct), device=snapshot.device))
 
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        losses = cross_entropy(logits, target)
-        if self.kind == "erm":
-            return losses.mean()
-        risks = sk.stamp_aggregate(losses, self.means)
-        if self.kind == "vrex":  # Krueger et al. 2021
-            return risks.mean() + self.penalty * risks.var()
-        if self.kind == "irm":  # Arjovsky et al. 2019
-            slopes = sk.stamp_aggregate(_scale_gradient(logits, target), self.means)
-            return risks.mean() + self.penalty * slopes.square().mean()
-        self.log_weights += self.penalty * risks.detach()  # Sagawa et al. 2020
-        return (self.log_weights.softmax(0) * risks).sum()
+    def risks(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Each environment's mean cross-entropy."""
+        if len(self.log_weights) < 2:
+            raise ValueError("this objective needs training labels from at least two snapshots")
+        return self.mean(cross_entropy(logits, target))
+
+
+Objective = Callable[[Tensor, Tensor, Environments], Tensor]
+
+
+def erm(logits: Tensor, target: Tensor, environments: Environments) -> Tensor:
+    return cross_entropy(logits, target).mean()
+
+
+def vrex(logits: Tensor, target: Tensor, environments: Environments) -> Tensor:
+    """Krueger et al. 2021."""
+    risks = environments.risks(logits, target)
+    return risks.mean() + environments.penalty * risks.var()
+
+
+def irm(logits: Tensor, target: Tensor, environments: Environments) -> Tensor:
+    """Arjovsky et al. 2019. `slopes` are the derivatives of `cross_entropy(w * logits)` at 1."""
+    risks = environments.risks(logits, target)
+    if logits.dim() == 1:
+        slopes = (logits.sigmoid() - target) * logits
+    else:
+        slopes = (logits.softmax(1) * logits).sum(1) - logits.gather(1, target[:, None])[:, 0]
+    return risks.mean() + environments.penalty * environments.mean(slopes).square().mean()
+
+
+def groupdro(logits: Tensor, target: Tensor, environments: Environments) -> Tensor:
+    """Sagawa et al. 2020."""
+    risks = environments.risks(logits, target)
+    environments.log_weights += environments.penalty * risks.detach()
+    return (environments.log_weights.softmax(0) * risks).sum()

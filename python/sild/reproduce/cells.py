@@ -4,10 +4,10 @@ import dataclasses
 import fnmatch
 import functools
 import hashlib
+import itertools
 import json
 import statistics
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,53 +15,29 @@ import torch
 
 from .. import stamp
 from ..atomic import write_json
-from ..datasets import catalogue
+from ..datasets.catalogue import DATASETS, default_path, load
 from ..settings import Settings
-from ..training.loop import train
+from ..stamp.models import FIRST
+from ..tasks.metrics import mean_and_deviation
 from ..training.stored import read_json
-from .tables import SILD_TABLES, Table
+from ..training.train import train
+from .tables import TABLES, Table
 
 
-def _stamp_table(title: str, columns: dict[str, tuple[str, ...]]) -> Table:
-    names = tuple(f"{dataset}:{first}" for dataset, firsts in columns.items() for first in firsts)
-    keys = [(name.partition(":")[0], name.partition(":")[2]) for name in names]
-    paper = {
-        model: tuple((value := stamp.PAPER.get((d, model, f))) and 100 * value for d, f in keys)
-        for model in stamp.MODELS
+def _recipe(table: Table, column: str, row: str, seed: int) -> dict[str, Any]:
+    """All that decides a cell's result. Cells with the same recipe share it."""
+    dataset, _, detail = column.partition(":")
+    if detail in FIRST:
+        return {"dataset": dataset, "model": row, "first": detail, "seed": seed}
+    changes: dict[str, Any] = DATASETS[dataset].defaults | table.rows[row] | {"seed": seed}
+    history = changes.pop("history", Settings(**DATASETS[dataset].defaults).window - 1)
+    settings = dataclasses.asdict(Settings(**changes))
+    return {
+        "dataset": dataset,
+        "shift": float(detail or 0),
+        "history": history,
+        "settings": settings,
     }
-    return Table(title, names, {model: {} for model in stamp.MODELS}, paper)
-
-
-TABLES = (
-    *SILD_TABLES,
-    _stamp_table(
-        "STAMP's synthetic benchmarks: test accuracy",
-        {"aggregation-skew": ("plain", "stamp"), "boundary-asymmetry": ("plain", "mag")},
-    ),
-    _stamp_table("STAMP on PubMed: test accuracy", {"pubmed": stamp.FIRST}),
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Cell:
-    table: Table
-    column: str
-    row: str
-
-    def recipe(self, seed: int) -> dict[str, Any]:
-        """All that decides the result. Cells with the same recipe share it."""
-        dataset, _, detail = self.column.partition(":")
-        if detail in stamp.FIRST:
-            return {"dataset": dataset, "model": self.row, "first": detail, "seed": seed}
-        changes: dict[str, Any] = catalogue.DEFAULTS[dataset] | self.table.rows[self.row]
-        history = changes.pop("history", Settings(**catalogue.DEFAULTS[dataset]).window - 1)
-        settings = dataclasses.asdict(Settings(**changes, seed=seed))
-        return {
-            "dataset": dataset,
-            "shift": float(detail or 0),
-            "history": history,
-            "settings": settings,
-        }
 
 
 def _key(recipe: dict[str, Any]) -> str:
@@ -77,70 +53,59 @@ def _saved(out: Path) -> dict[str, dict[str, Any]]:
     return {_key(each["recipe"]): each["metrics"] for each in results if "recipe" in each}
 
 
-def _cells(patterns: list[str]) -> Iterator[_Cell]:
-    for table in TABLES:
-        for column in table.columns:
-            for row in table.rows:
-                if any(fnmatch.fnmatch(f"{column}/{row}", pattern) for pattern in patterns):
-                    yield _Cell(table, column, row)
+def _cells(table: Table, patterns: list[str]) -> list[tuple[str, str]]:
+    cells = itertools.product(table.columns, table.rows)
+    return [cell for cell in cells if any(fnmatch.fnmatch("/".join(cell), p) for p in patterns)]
 
 
-def run(out: Path, folder: Path, patterns: list[str], seeds: int, device: torch.device) -> None:
+def run(out: Path, root: Path, patterns: list[str], seeds: int, device: torch.device) -> None:
     """Seed by seed, so that an interrupted run has touched as many cells as it could."""
-    if not (cells := list(_cells(patterns))):
+    if not (cells := [(table, *cell) for table in TABLES for cell in _cells(table, patterns)]):
         raise ValueError(f"no cell matches {' '.join(patterns)}: cells are named COLUMN/ROW")
     out.mkdir(parents=True, exist_ok=True)
-    load, missing = functools.lru_cache(maxsize=1)(catalogue.load), set()
-    done = set(_saved(out))
-    for seed in range(seeds):
-        for cell in cells:
-            recipe = cell.recipe(seed)
-            dataset, key = recipe["dataset"], _key(recipe)
-            if key in done or dataset in missing:
-                continue
-            print(f"{cell.column}/{cell.row}, seed {seed}", file=sys.stderr)
-            place = folder / ("pubmed" if dataset == "pubmed" else "collab")
-            try:
-                if "first" in recipe:
-                    graph = stamp.load(dataset, place, seed).to(device)
-                    metrics = stamp.fit(graph, recipe["model"], recipe["first"], seed)
-                else:
-                    data = load(dataset, place, recipe["shift"], recipe["history"])
-                    metrics = train(data, Settings(**recipe["settings"]), device=device)
-            except FileNotFoundError as error:
-                print(f"skipping {dataset}: {error}", file=sys.stderr)
-                missing.add(dataset)
-                continue
-            write_json(out / f"{key}.json", {"recipe": recipe, "metrics": metrics})
-            done.add(key)
+    load_once, done, missing = functools.lru_cache(maxsize=1)(load), set(_saved(out)), set()
+    for seed, (table, column, row) in itertools.product(range(seeds), cells):
+        recipe = _recipe(table, column, row, seed)
+        dataset, key = recipe["dataset"], _key(recipe)
+        if key in done or dataset in missing:
+            continue
+        print(f"{column}/{row}, seed {seed}", file=sys.stderr)
+        path = default_path(dataset, root)
+        try:
+            if "first" in recipe:
+                graph = stamp.load(dataset, path, seed).to(device)
+                metrics = stamp.fit(graph, row, recipe["first"], seed)
+            else:
+                data = load_once(dataset, path, recipe["shift"], recipe["history"])
+                metrics = train(data, Settings(**recipe["settings"]), device=device)
+        except FileNotFoundError as error:
+            print(f"skipping {dataset}: {error}", file=sys.stderr)
+            missing.add(dataset)
+            continue
+        write_json(out / f"{key}.json", {"recipe": recipe, "metrics": metrics})
+        done.add(key)
 
 
-def _summary(scores: list[float], seeds: int) -> str:
-    if not scores:
-        return "not run"
-    spread = f" ± {100 * statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
-    count = f" (n={len(scores)})" if len(scores) < seeds else ""
-    return f"{100 * statistics.mean(scores):.1f}{spread}{count}"
+def _markdown(table: Table, saved: dict[str, dict[str, Any]], seeds: int) -> str:
+    lines: dict[str, dict[str, str]] = {row: {} for row in table.rows}
+    for (number, column), row in itertools.product(enumerate(table.columns), table.rows):
+        keys = (_key(_recipe(table, column, row, seed)) for seed in range(seeds))
+        runs = [saved[key] for key in keys if key in saved]
+        text = mean_and_deviation([100 * each["test"] for each in runs], 1) if runs else "not run"
+        text += f" (n={len(runs)})" if 0 < len(runs) < seeds else ""
+        paper = table.paper[row][number] if row in table.paper else None
+        lines[row][column] = text + (f" [{paper:.1f}]" if paper else "")
+        for name in runs[0]["untrained"] if runs else ():
+            score = statistics.mean(each["untrained"][name] for each in runs)
+            lines.setdefault(f"untrained: {name}", {}).setdefault(column, f"{100 * score:.1f}")
+    rows = [["", *table.columns], ["---"] * (len(table.columns) + 1)]
+    rows += [[row, *(cells.get(c, "") for c in table.columns)] for row, cells in lines.items()]
+    return f"### {table.title}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def report(out: Path, patterns: list[str], seeds: int) -> str:
     """Markdown tables in percent: mean ± standard deviation, and the paper's in brackets."""
-    texts, saved, wanted = [], _saved(out), [cell.table for cell in _cells(patterns)]
-    for table in (table for table in TABLES if table in wanted):
-        lines: dict[str, dict[str, str]] = {row: {} for row in table.rows}
-        for number, column in enumerate(table.columns):
-            for row in table.rows:
-                keys = (_key(_Cell(table, column, row).recipe(seed)) for seed in range(seeds))
-                runs = [saved[key] for key in keys if key in saved]
-                paper = table.paper[row][number] if row in table.paper else None
-                text = _summary([each["test"] for each in runs], seeds)
-                lines[row][column] = text + (f" [{paper:.1f}]" if paper else "")
-                for name in runs[0]["untrained"] if runs else ():
-                    score = statistics.mean(each["untrained"][name] for each in runs)
-                    lines.setdefault(f"untrained: {name}", {}).setdefault(
-                        column, f"{100 * score:.1f}"
-                    )
-        rows = [["", *table.columns], ["---"] * (len(table.columns) + 1)]
-        rows += [[row, *(cells.get(c, "") for c in table.columns)] for row, cells in lines.items()]
-        texts.append(f"### {table.title}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows))
-    return "\n\n".join(texts)
+    saved = _saved(out)
+    return "\n\n".join(
+        _markdown(table, saved, seeds) for table in TABLES if _cells(table, patterns)
+    )

@@ -11,9 +11,11 @@ SHIFTS = (0.4, 0.6, 0.8)
 @dataclasses.dataclass(frozen=True)
 class Table:
     title: str
-    columns: tuple[str, ...]  # A data set, then ":" and its shift if it has one.
+    columns: tuple[str, ...]  # A data set, then ":" and its shift or STAMP's first propagation.
     rows: dict[str, dict[str, Any]]  # Each row's changes to the data set's default settings.
-    paper: dict[str, tuple[float | None, ...]]  # in percent, by row
+    paper: dict[str, tuple[float | None, ...]] = dataclasses.field(
+        default_factory=dict
+    )  # in percent
 
 
 _OURS: dict[str, dict[str, Any]] = {
@@ -36,8 +38,9 @@ _CITATIONS: dict[str, dict[str, Any]] = _OURS | {
     "SILD with STAMP first": {"stamp": True},
     "SILD as in the paper": PAPER,
 }
+_STAMP_MODELS: dict[str, dict[str, Any]] = {"sgc": {}, "gcn": {}, "sage": {}, "revgat": {}}
 
-SILD_TABLES = (
+TABLES = (
     Table(
         "Collab: shifted test AUC",
         ("collab", "collab-past"),
@@ -79,16 +82,31 @@ SILD_TABLES = (
             "DySAT": (40.95, 37.94, 30.90),
         },
     ),
-    Table(
-        "PubMed by year: test accuracy",
-        ("pubmed",),
-        _CITATIONS,
-        {},
-    ),
+    Table("PubMed by year: test accuracy", ("pubmed",), _CITATIONS),
     Table(
         "Collab by backbone and lambda: shifted test AUC",
         ("collab",),
         _BACKBONES | {f"lambda {value:g}": {"invariance": value} for value in (1e-2, 1, 100)},
-        {},
+    ),
+    Table(
+        "STAMP's synthetic benchmarks: test accuracy",
+        (
+            "aggregation-skew:plain",
+            "aggregation-skew:stamp",
+            "boundary-asymmetry:plain",
+            "boundary-asymmetry:mag",
+        ),
+        _STAMP_MODELS,
+        {
+            "sgc": (20.36, 75.73, 40.89, 93.56),
+            "gcn": (19.51, 84.71, 66.89, 91.89),
+            "sage": (35.69, 89.24, 77.89, 98.89),
+            "revgat": (24.53, 90.62, 73.00, 99.11),
+        },
+    ),
+    Table(
+        "STAMP on PubMed: test accuracy",
+        ("pubmed:plain", "pubmed:stamp", "pubmed:mag"),
+        _STAMP_MODELS,
     ),
 )

@@ -1,7 +1,5 @@
-"""STAMP (Park, Park and Park, 2024): its models, benchmarks and checks on the fused ops."""
+"""STAMP (Park, Park and Park, 2024): its models and checks on the fused ops."""
 
-from .benchmarks import DATASETS, PAPER, load
-from .models import FIRST, MODELS
-from .training import fit
+from .task import fit, load
 
-__all__ = ["DATASETS", "FIRST", "MODELS", "PAPER", "fit", "load"]
+__all__ = ["fit", "load"]

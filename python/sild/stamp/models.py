@@ -135,10 +135,4 @@ class RevGAT(Model):
         return self.head(self.activate(couple_reversibly(steps, h, list(self.steps.parameters()))))
 
 
-ARCHITECTURES: dict[str, type[Model]] = {
-    "sgc": SGC,
-    "gcn": GCN,
-    "sage": GraphSAGE,
-    "revgat": RevGAT,
-}
-MODELS = tuple(ARCHITECTURES)
+MODELS: dict[str, type[Model]] = {"sgc": SGC, "gcn": GCN, "sage": GraphSAGE, "revgat": RevGAT}

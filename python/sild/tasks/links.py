@@ -11,14 +11,15 @@ from torch import Tensor
 import sild_kernels as sk
 
 from ..graphs.dynamic import DynamicGraph, LinkData
-from ..graphs.history import LINKED, PairHistory, untrained_scores
+from ..graphs.history import PairHistory, by_name, untrained_scores
 from ..graphs.sampling import NegativeSampler, candidates
 from ..graphs.shards import join, pick
 from ..models.heads import LinkModel
 from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objectives import Objective
+from ..models.objectives import Environments
+from ..models.registry import OBJECTIVES
 from ..settings import Settings
-from .metrics import auc
+from .metrics import LINK_METRICS, Scores
 
 # Pair features cost too much to compute on every step, so with them each link draws its negative
 # from a pool that is computed once: this many for each link, or fewer to stay near the total.
@@ -52,7 +53,7 @@ def _from_pool(batch: _Batch, pairs: Tensor, features: Tensor, depth: int) -> tu
 
 
 class LinkTask:
-    metric = "auc"
+    metric = next(iter(LINK_METRICS))
 
     def __init__(self, data: LinkData, settings: Settings, device: torch.device) -> None:
         self.data, self.settings, self.device = data, settings, device
@@ -70,7 +71,7 @@ class LinkTask:
         links, snapshot = self._links(graph, span, "train")
         sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
         self.train = self._batch(graph, span, snapshot.repeat_interleave(2), _alternating(links))
-        self.objective = Objective(settings, self.train.snapshot, device)
+        self.environments = Environments(self.train.snapshot.to(device), settings.penalty)
         # Each call gives a step's own pairs of rows, and their features if the model takes them.
         self.draw: Callable[[], tuple[Tensor, Tensor | None]]
         if settings.pair_features:
@@ -139,7 +140,7 @@ class LinkTask:
         pairs, features = self.draw()
         h_inv, h_var = self.model.embed(batch.inputs)
         logits = join(self.model.score(h_inv, pairs, features), batch.counts)
-        loss = self.objective(logits, batch.target)  # Eq. 7
+        loss = OBJECTIVES[settings.objective](logits, batch.target, self.environments)  # Eq. 7
         if h_var is None or settings.invariance == 0:
             return loss
         variant = self._variant_logits(h_var, pairs)
@@ -164,26 +165,17 @@ class LinkTask:
         return join(self.model.score(rows, pairs, features), batch.counts)
 
     def validate(self) -> Tensor:
-        return auc(self._logits(*self.val), self.val[0].target)
+        return LINK_METRICS[self.metric](self._logits(*self.val), self.val[0].target)
 
     def _test(self, role: str) -> dict[str, Any]:
         batch, pairs, features = self._evaluation(role, "test")
-        logits, target = self._logits(batch, pairs, features), batch.target
-        features, snapshot = join(features, batch.counts), batch.snapshot.to(self.device)
-        rivals = untrained_scores(features, has_features=self.data.graph.x.shape[-1] > 0)
-
-        def scores(where: Tensor) -> dict[str, Any]:
-            if target[where].unique().numel() < 2:
-                return {"test": None, "untrained": {}}
-            untrained = {k: float(auc(v[where], target[where])) for k, v in rivals.items()}
-            return {"test": float(auc(logits[where], target[where])), "untrained": untrained}
-
-        by_snapshot = [{"snapshot": t} | scores(snapshot == t) for t in snapshot.unique().tolist()]
+        logits, features = self._logits(batch, pairs, features), join(features, batch.counts)
+        untrained = untrained_scores(features, has_features=self.data.graph.x.shape[-1] > 0)
+        scores = Scores(LINK_METRICS, logits, untrained, batch.target)
         links = getattr(self.data, role).between(self.data.span("test"))[0].shape[1]
-        return scores(snapshot >= 0) | {
-            "new_links": scores(features[:, LINKED] == 0),
-            "by_snapshot": by_snapshot,
-            "test_links": {"all": links, "scored": int(target.sum())},
+        return scores.report(batch.snapshot.to(self.device)) | {
+            "new_links": scores.among(by_name(features)["linked before"] == 0),
+            "test_links": {"all": links, "scored": int(batch.target.sum())},
         }
 
     def test(self) -> dict[str, Any]:

@@ -9,22 +9,14 @@ from torch import Tensor
 import sild_kernels as sk
 
 from ..graphs.dynamic import SPLITS, NodeData
+from ..graphs.rows import RowLookup
 from ..graphs.shards import join
 from ..models.heads import NodeModel
 from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objectives import Objective, cross_entropy
+from ..models.objectives import Environments, cross_entropy
+from ..models.registry import OBJECTIVES
 from ..settings import Settings
-from .metrics import accuracy
-
-
-def window_picker(inputs: Inputs, node: Tensor, snapshot: Tensor, window: int) -> sk.StampGraph:
-    """Picks `[window, L]` rows of `[T, own nodes]`, with zeros before the first snapshot."""
-    shards = inputs.shards
-    time = (snapshot + torch.arange(1 - window, 1)[:, None]).flatten()
-    row = time * len(shards.nodes) + (node - shards.nodes.start).repeat(window)
-    edges = torch.stack([row, torch.arange(len(row))])[:, time >= 0].to(inputs.x.device)
-    rows = shards.snapshot_bounds[-1] * len(shards.nodes)
-    return sk.stamp_graph(edges, num_sources=rows, num_targets=len(row))
+from .metrics import NODE_METRICS, Scores
 
 
 @dataclasses.dataclass
@@ -34,12 +26,12 @@ class _Batch:
     inputs: Inputs
     index: Tensor  # [L], into the data's labels
     label: Tensor  # [L]
-    windows: sk.StampGraph
+    windows: RowLookup
     counts: list[int]
 
 
 class NodeTask:
-    metric = "accuracy"
+    metric = next(iter(NODE_METRICS))
 
     def __init__(self, data: NodeData, settings: Settings, device: torch.device) -> None:
         self.data, self.settings, self.device = data, settings, device
@@ -59,7 +51,9 @@ class NodeTask:
         self.model.to(device)
         self._inputs: dict[int, Inputs] = {}
         self.train, self.val = self._batch("train"), self._batch("val")
-        self.objective = Objective(settings, self.snapshot[self.train.index], device)
+        self.environments = Environments(
+            self.snapshot[self.train.index].to(device), settings.penalty
+        )
 
     def _batch(self, split: str) -> _Batch:
         data = self.data
@@ -71,14 +65,14 @@ class NodeTask:
             self._inputs[length] = prepare(data.graph, length, self.settings, scaling, self.device)
         inputs = self._inputs[length]
         own, counts = inputs.shards.split(node, inputs.shards.node_bounds)
-        windows = window_picker(inputs, node[own], snapshot[own], self.model.window)
+        windows = self.model.windows(inputs, node[own], snapshot[own])
         return _Batch(inputs, index, data.label[index].to(self.device), windows, counts)
 
     def loss(self) -> Tensor:
         batch, settings = self.train, self.settings
         logits, variant = self.model(batch.inputs, batch.windows, variant=settings.invariance > 0)
         logits = join(logits, batch.counts)
-        loss = self.objective(logits, batch.label)  # Eq. 7
+        loss = OBJECTIVES[settings.objective](logits, batch.label, self.environments)  # Eq. 7
         if variant is None:
             return loss
         variant = join(variant, batch.counts)
@@ -91,17 +85,16 @@ class NodeTask:
         return join(self.model(batch.inputs, batch.windows)[0], batch.counts)
 
     def validate(self) -> Tensor:
-        return accuracy(self._logits(self.val), self.val.label)
+        return NODE_METRICS[self.metric](self._logits(self.val), self.val.label)
 
     def _untrained(self) -> dict[str, Tensor]:
         """A guess for every label: training's commonest class, and the node's previous label."""
         data = self.data
         guesses = {"majority class": data.label[data.split == 0].mode()[0].expand_as(data.label)}
         if data.snapshot is not None and len(data.node.unique()) < len(data.node):
-            key, order = (data.node * data.graph.num_snapshots + data.snapshot).sort(stable=True)
-            before = (
-                torch.searchsorted(key, data.node * data.graph.num_snapshots + data.snapshot) - 1
-            )
+            key = data.node * data.graph.num_snapshots + data.snapshot
+            in_order, order = key.sort(stable=True)
+            before = torch.searchsorted(in_order, key) - 1
             found = (before >= 0) & (data.node[order[before]] == data.node)
             previous = data.label[order[before]]
             guesses["previous label"] = torch.where(found, previous, guesses["majority class"])
@@ -109,16 +102,10 @@ class NodeTask:
 
     def test(self) -> dict[str, Any]:
         batch = self._batch("test")
-        logits, label = self._logits(batch).cpu(), batch.label.cpu()
-        right = {name: guess[batch.index] == label for name, guess in self._untrained().items()}
-        snapshot = self.snapshot[batch.index]
-
-        def scores(where: Tensor) -> dict[str, Any]:
-            untrained = {name: float(hit[where].double().mean()) for name, hit in right.items()}
-            return {"test": float(accuracy(logits[where], label[where])), "untrained": untrained}
-
-        by_snapshot = [{"snapshot": t} | scores(snapshot == t) for t in snapshot.unique().tolist()]
-        return scores(snapshot >= 0) | {"by_snapshot": by_snapshot}
+        certain = torch.eye(self.data.num_classes)
+        untrained = {name: certain[guess[batch.index]] for name, guess in self._untrained().items()}
+        scores = Scores(NODE_METRICS, self._logits(batch).cpu(), untrained, batch.label.cpu())
+        return scores.report(self.snapshot[batch.index])
 
     def last_windows(self) -> Tensor:
         """`[window, own labels, D]`: the trajectories that the mask sees in validation."""

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from .loop import default_device
-
 # torchrun ends the job as soon as a rank on its machine dies; this bounds the wait for one that
 # hangs or is cut off. It must outlast the slowest rank's loading of the data.
 _TIMEOUT = datetime.timedelta(minutes=10)
+
+
+def default_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
 
 
 @contextlib.contextmanager

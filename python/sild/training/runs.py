@@ -21,6 +21,7 @@ from .plots import PICTURES, draw_run
 from .stored import GRAPH, METRICS, MODEL, NEXT, PROGRESS, SETTINGS, SOURCE
 
 RUN_FILES = SETTINGS, SOURCE, GRAPH, MODEL, *PICTURES, METRICS
+SEEDS = "seeds.json"
 _LOCK = ".sild-lock"
 
 
@@ -51,18 +52,30 @@ def _together() -> None:
         torch.distributed.barrier()
 
 
+def _holds(folder: Path, data: LinkData | NodeData, description: dict[str, Any]) -> bool:
+    path = folder / SETTINGS
+    return stored.upgraded_description(path, stored.read_json(path), data.graph) == description
+
+
 def obstacle(folder: Path, data: LinkData | NodeData, description: dict[str, Any]) -> str | None:
     """Why this run cannot start or resume in the folder."""
     if (folder / METRICS).exists():
         return f"{folder} holds a finished run"
-    if not (path := folder / SETTINGS).exists():
+    if not (folder / SETTINGS).exists():
         strays = [n for n in (*RUN_FILES, PROGRESS) if (folder / n).exists()]
         return f"{folder} holds a {strays[0]} that belongs to no run" if strays else None
     try:
-        same = stored.upgraded_description(path, stored.read_json(path), data.graph) == description
+        same = _holds(folder, data, description)
     except ValueError as error:
         return str(error)
     return None if same else f"{folder} holds an unfinished run with other settings or data"
+
+
+def finished(folder: Path, data: LinkData | NodeData, settings: Settings) -> dict[str, Any] | None:
+    """The metrics, if the folder holds this very run."""
+    if not (folder / METRICS).exists() or not _holds(folder, data, describe(data, settings)):
+        return None
+    return stored.read_json(folder / METRICS)
 
 
 def default_folder(data: LinkData | NodeData, settings: Settings) -> Path:
@@ -79,7 +92,7 @@ def _move_in(folder: Path) -> None:
     if not (folder / NEXT / METRICS).exists():
         return
     has_mask = stored.read_json(folder / NEXT / METRICS)["mask"] is not None
-    for name in [PROGRESS] if has_mask else [PROGRESS, *PICTURES[-1:]]:
+    for name in [PROGRESS, SEEDS] + ([] if has_mask else ["masks.png"]):
         (folder / name).unlink(missing_ok=True)
     for name in RUN_FILES:
         if (folder / NEXT / name).exists():
@@ -141,7 +154,12 @@ def open_run(
                 leftover.unlink()
             run.id = stored.write_data(run.folder, description, data.graph, data.source)
         _together()
-        yield run
+        try:
+            yield run
+        except Exception:  # With nothing to resume from, it would only be in the next one's way.
+            for name in RUN_FILES if writes and not (run.folder / PROGRESS).exists() else ():
+                (run.folder / name).unlink(missing_ok=True)
+            raise
         if writes:
             _move_in(folder)
         _together()

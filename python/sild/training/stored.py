@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from ..atomic import write_bytes, write_json
+from ..atomic import to_json, write_bytes, write_json
 from ..graphs.dynamic import DynamicGraph, Source
 from ..settings import Settings
 
@@ -35,9 +35,7 @@ def _check_format(path: Path, version: int) -> None:
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], **about: Any) -> None:
     plain = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
-    write_bytes(
-        path, safetensors.torch.save(plain, {"sild": json.dumps({"format": FORMAT} | about)})
-    )
+    write_bytes(path, safetensors.torch.save(plain, {"sild": to_json({"format": FORMAT} | about)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -53,7 +51,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def _run_id(description: dict[str, Any], source: dict[str, Any]) -> str:
     """The graph and the model carry this digest of the two JSON files, which ties all four."""
-    return hashlib.sha256(json.dumps([description, source], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(to_json([description, source], sort_keys=True).encode()).hexdigest()
 
 
 def write_data(
@@ -84,6 +82,7 @@ def upgraded_description(path: Path, description: dict[str, Any], graph: Dynamic
 def _source_from_format_1(source: dict[str, Any], graph: DynamicGraph, window: int) -> dict:
     names, options = source.pop("feature_names"), source["options"] or {}
     ends = {end: str(options[end]) for end in ("source", "target") if options.get(end)}
+    (source["timeline"] or {}).pop("format", None)
     return source | {
         "features": names and [{"name": name} for name in names],
         "columns": {
