@@ -185,3 +185,11 @@ def test_weights_add_up_in_a_run_that_kept_no_rows(trained, tmp_path):
     for path in (tmp_path / "all", write(tmp_path / "new", rows[200:], head)):
         newer = Predictor(tmp_path / "run", path)
         assert links(newer.graph, newer.ids) == links(whole.graph, whole.source.ids)
+
+
+def test_a_further_event_of_the_last_time_is_no_repeat(trained, tmp_path):
+    rows = [(u, u + 1, t, 1) for t in range(5) for u in range(4)]
+    run, head = trained(rows, weighted=True), "src,dst,time,weight"
+    for newer, weight in ((rows[-1:], 2), (rows[-4:], 1)):
+        predictor = Predictor(run, write(tmp_path / "new", newer, head))
+        assert links(predictor.graph, predictor.ids)[("3", "4"), 4] == weight

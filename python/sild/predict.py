@@ -48,8 +48,8 @@ class Predictor:
         features: Of new nodes, or changed ones of known nodes.
         node_times: For a citation graph, whose files must all be whole.
         device: By default a GPU, if there is one.
-        source_features: `features` for one side of a bipartite graph.
-        target_features: Likewise.
+        source_features: `features` of a bipartite graph's sources.
+        target_features: Those of its targets.
         allow_gap: Accept newer rows that follow a gap.
         date_format: Of the newer rows, if it is not the run's.
 

@@ -82,8 +82,8 @@ def from_files(
         features: An id, then numbers or categories. A list of tables is joined.
         labels: An id, a class and maybe a time.
         node_times: An id and a time. The graph is then one of citations, whose edges need none.
-        source_features: `features` for one side of a bipartite graph.
-        target_features: Likewise.
+        source_features: `features` of a bipartite graph's sources.
+        target_features: Those of its targets.
         label_time: The column of the labels' times, or "none".
         unlabelled: Labels that mean no class.
         negatives: As in `LinkData`.

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,8 @@ class Trainable(Protocol):
     def validate(self) -> Tensor: ...
 
 
-class Epoch(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Epoch:
     """What `on_epoch` is called with, after each epoch.
 
     Args:
