@@ -159,7 +159,10 @@ def spectral_mask(h: Tensor, mask: Tensor) -> Tensor:
 def invariance_loss(logits: Tensor, variant_logits: Tensor, target: Tensor) -> Tensor:
     mixed = _exact(logits) * _exact(variant_logits.detach()).sigmoid().unsqueeze(1)  # Eq. 9
     if logits.dim() == 1:
-        losses = -functional.logsigmoid(-mixed) - mixed * target
+        # A side with no share of the target costs nothing, even at an infinite logit.
+        ones = functional.logsigmoid(mixed).masked_fill(target == 0, 0)
+        zeros = functional.logsigmoid(-mixed).masked_fill(target == 1, 0)
+        losses = -target * ones - (1 - target) * zeros
     else:
         losses = -mixed.log_softmax(2).take_along_dim(target.long().view(1, -1, 1), 2)[..., 0]
     return (losses - losses[0]).mean(1).var().to(accumulator(logits.dtype))  # Eq. 8

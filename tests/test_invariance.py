@@ -88,6 +88,50 @@ def test_saturated_gates_and_large_logits(dense_device, classes, P, S, centre, s
     check(dense_device, *make_inputs(classes, P, S, scale, centre, spread))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("centre", "spread"), [(15, 1), (5, 1), (0, 0.001)])
+@pytest.mark.parametrize("offset", [28, 100, -1000])
+def test_classes_that_compete_at_large_logits(dense_device, offset, centre, spread, dtype):
+    logits, variant_logits, target = make_inputs(5, 30, 6, 2, centre, spread)
+    check(dense_device, logits + offset, variant_logits, target, dtype)
+
+
+quiet_infinities = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's
+
+
+@quiet_infinities
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("lowest", [False, True], ids=["-inf", "lowest"])
+def test_masked_classes(dense_device, lowest, dtype):
+    logits, variant_logits, target = make_inputs(5, 30, 6)
+    masked = (torch.rand(30, 5) < 0.4) & (F.one_hot(target, 5) == 0)
+    logits = logits.to(dtype).masked_fill(masked, torch.finfo(dtype).min if lowest else -math.inf)
+    check(dense_device, logits, variant_logits, target, dtype, upstream=1024)
+
+
+@quiet_infinities
+@pytest.mark.parametrize("S", [4, 60])
+@pytest.mark.parametrize("op", [sk.invariance_loss, sk.reference.invariance_loss])
+def test_infinite_logits_on_the_right_side_lose_nothing(dense_device, op, S):
+    logits, variant_logits, target = make_inputs(None, 30, S)
+    target[:2], logits[:2] = torch.tensor([0, 1]), torch.tensor([-math.inf, math.inf])
+    exact = logits.double().clamp(-1e6, 1e6).requires_grad_()
+    expected = define(exact, variant_logits.double(), target)
+    logits = logits.to(dense_device).requires_grad_()
+    loss = op(logits, variant_logits.to(dense_device), target.to(dense_device))
+    assert_close(loss, expected, "loss")
+    assert_close(*torch.autograd.grad([loss, expected], [logits, exact]), "grad of logits")
+
+
+@quiet_infinities
+@pytest.mark.parametrize("classes", FORMS)
+def test_an_infinite_loss_has_no_variance(dense_device, classes):
+    logits, variant_logits, target = (each.to(dense_device) for each in make_inputs(classes, 6, 3))
+    target[0] = 1
+    logits[(0, 1) if classes else 0] = -math.inf
+    assert sk.invariance_loss(logits, variant_logits, target).isnan()
+
+
 @pytest.mark.parametrize("classes", FORMS)
 def test_confident_and_right_predictions(dense_device, classes):
     logits, variant_logits, target = make_inputs(classes, 30, 12, centre=4, spread=1)

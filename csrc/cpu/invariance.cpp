@@ -15,6 +15,9 @@ namespace {
 constexpr int64_t kMostParts = 128;     // Fixed, so that the bits do not depend on the threads.
 constexpr int64_t kTilesInOneSum = 16;  // Then the sums move from vectors to doubles.
 
+template <class A>
+constexpr A kInfinity = std::numeric_limits<A>::infinity();
+
 double log_sigmoid(double x) { return std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))); }
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
@@ -28,6 +31,7 @@ double gate_difference(double a, double b) {
 struct Gates {
   int64_t width;       // classes, or 1
   double& count;       // of gates
+  double& widened;     // 1 if both passes must run in double
   double* reference;   // [width]
   double* difference;  // [count, width], from the reference
   double* slope;       // [count], d variance / d (the gate's sum of losses)
@@ -35,7 +39,8 @@ struct Gates {
   explicit Gates(const LossProblem& p)
       : width(std::max<int64_t>(p.classes, 1)),
         count(p.state[0]),
-        reference(p.state + 1),
+        widened(p.state[1]),
+        reference(p.state + 2),
         difference(reference + width),
         slope(difference + p.samples * width) {}
 };
@@ -89,9 +94,11 @@ struct BinaryTile {
   void read(int64_t first, int count) {
     rows = First<A>(count);
     z = load(static_cast<const T*>(p.logits) + first, rows);
-    size = abs(z), sign = z > 0 ? splat<A>(1) : splat<A>(-1);
+    sign = z > 0 ? splat<A>(1) : splat<A>(-1);
     wrong = (z > 0 ? splat<A>(1) : V{}) - load(static_cast<const A*>(p.target) + first, rows);
-    linear = wrong * z, gradient = V{};
+    // An infinite logit on the right side loses nothing, as the largest finite one does.
+    z = (abs(z) == kInfinity<A>)&(wrong == 0) ? sign * std::numeric_limits<A>::max() : z;
+    size = abs(z), linear = wrong * z, gradient = V{};
     V unused;
     sigmoids<A>(size * A(*gates.reference), unused, tail);
   }
@@ -124,7 +131,7 @@ struct ClassTile {
   const Gates& gates;
   int64_t classes;
   int rows = 0;
-  V invalid;  // NaN in the lanes whose class is out of range
+  V invalid;  // NaN in the lanes whose class is out of range, or masked
   Vectors<A> z, own, log_p, prob, error, change, gradient;  // [classes]; `own` is one-hot
 
   ClassTile(const LossProblem& p, const Gates& gates) : p(p), gates(gates), classes(p.classes) {
@@ -135,12 +142,15 @@ struct ClassTile {
     rows = count;
     load_tile(z.data(), static_cast<const T*>(p.logits) + first * classes, rows, classes, classes);
     for (int64_t c = 0; c < classes; ++c) {
-      own[c] = gradient[c] = V{}, log_p[c] = z[c] * A(gates.reference[c]);
+      // A logit of -inf masks its class under every gate, so no gate may shift it.
+      const Index<A> masked = z[c] == -kInfinity<A>;
+      own[c] = gradient[c] = V{}, log_p[c] = masked ? z[c] : z[c] * A(gates.reference[c]);
+      z[c] = masked ? V{} : z[c];
     }
     invalid = V{};
     for (int row = 0; row < rows; ++row) {
       const int64_t target = static_cast<const int64_t*>(p.target)[first + row];
-      if (uint64_t(target) < uint64_t(classes)) {
+      if (uint64_t(target) < uint64_t(classes) && log_p[target][row] != -kInfinity<A>) {
         own[target][row] = 1;
       } else {
         invalid[row] = NAN;
@@ -313,48 +323,99 @@ std::vector<double> as_doubles(const void* data, int64_t size) {
   return copy;
 }
 
+// The same problem on copies of its inputs in double.
+template <class T>
+struct Widened {
+  const std::vector<double> logits, target;
+  LossProblem problem;
+
+  explicit Widened(const LossProblem& p)
+      : logits(as_doubles<T>(p.logits, p.rows * std::max<int64_t>(p.classes, 1))),
+        target(as_doubles<Acc<T>>(p.target, p.classes ? 0 : p.rows)),
+        problem(p) {
+    problem.logits = logits.data();
+    if (!p.classes) problem.target = target.data();
+  }
+};
+
+// The mean and the largest size of the logits, leaving out infinite ones.
+struct Sizes {
+  double mean, largest = 0;
+};
+
+template <class T>
+Sizes sizes_of(const LossProblem& p) {
+  using A = Acc<T>;
+  const int64_t count = p.rows * std::max<int64_t>(p.classes, 1);
+  Vec<A> total{}, largest{};
+  for_vectors<T>(p.logits, count, [&](int64_t, Vec<A> z, int) {
+    const Vec<A> size = abs(z) == kInfinity<A> ? Vec<A>{} : abs(z);
+    total += size, largest = max(size, largest);
+  });
+  Sizes sizes{double(sum_lanes<A>(total)[0]) / count};
+  for (int i = 0; i < kLanes<A>; ++i) sizes.largest = std::max<double>(sizes.largest, largest[i]);
+  return sizes;
+}
+
 // The predictions' changes can cancel in their mean, which float32's rounding would then swamp.
 // Binary terms are rounded with a common bias; the errors of the class form average out.
-template <class T>
-bool is_swamped(const InvarianceLoss& args, double variance) {
+bool is_swamped(const InvarianceLoss& args, double variance, double mean_size) {
   constexpr double kLeastShare = 0.02;  // of one prediction's change: it keeps five digits
   const LossProblem& p = args.problem;
   const int64_t width = std::max<int64_t>(p.classes, 1), count = p.samples * width;
-  Vec<Acc<T>> sizes{};
-  for_vectors<T>(p.logits, p.rows * width, [&](int64_t, auto z, int) { sizes += abs(z); });
   double squares = 0;  // of the differences between neighbouring samples: twice the variance
   for (int64_t i = width; i < count; ++i) {
     squares += std::pow(gate_difference(args.variant_logits[i], args.variant_logits[i - width]), 2);
   }
-  const double least = kLeastShare * sum_lanes<Acc<T>>(sizes)[0] / (p.rows * width);
+  const double least = kLeastShare * mean_size;
   return variance * (p.classes ? p.rows : 1) < least * least * squares / (2 * count);
 }
 
 template <class T>
-void forward(InvarianceLoss args, int threads) {
-  double variance = find_variance<T>(args, std::is_same_v<T, double> ? 1e-16 : 1e-9, threads);
-  if (!std::is_same_v<T, double> && is_swamped<T>(args, variance)) {
-    LossProblem& p = args.problem;
-    const auto logits = as_doubles<T>(p.logits, p.rows * std::max<int64_t>(p.classes, 1));
-    const auto target = as_doubles<Acc<T>>(p.target, p.classes ? 0 : p.rows);
-    p.logits = logits.data(), p.target = p.classes ? p.target : target.data();
-    variance = find_variance<double>(args, 1e-12, threads);
+double forward(InvarianceLoss args, int threads) {
+  // Float32 rounds a smaller logit by up to 1e-6, and a probability takes four such roundings.
+  constexpr double kLargestClassLogit = 32;
+  const Gates gates(args.problem);
+  gates.widened = false;
+  if (std::is_same_v<T, double>) return find_variance<double>(args, 1e-16, threads);
+  const Sizes sizes = sizes_of<T>(args.problem);
+  gates.widened = args.problem.classes && sizes.largest > kLargestClassLogit;
+  if (!gates.widened) {
+    const double variance = find_variance<T>(args, 1e-9, threads);
+    if (!is_swamped(args, variance, sizes.mean)) return variance;
   }
-  *static_cast<Acc<T>*>(args.loss) = variance;
+  const Widened<T> wide(args.problem);
+  args.problem = wide.problem;
+  return find_variance<double>(args, 1e-12, threads);
 }
 
 // The slopes sum to zero, so the reference's own gradient drops out.
-template <class T, class Tile>
-void backward(const InvarianceLossBackward& args, int threads) {
-  const Gates gates(args.problem);
-  const double upstream = *static_cast<const Acc<T>*>(args.grad_loss);
-  for_tiles<Tile>(args.problem, gates, parts_of(args.problem), threads, [&] {
+template <class Tile, class T>
+void find_gradient(const LossProblem& p, double upstream, T* out, int threads) {
+  const Gates gates(p);
+  for_tiles<Tile>(p, gates, parts_of(p), threads, [&] {
     return [&](Tile& tile, int64_t, int64_t first, bool) {
       for (int64_t j = 0, count = gates.count; j < count; ++j) {
         tile.add_gradient(j, upstream * gates.slope[j]);
       }
-      tile.write(static_cast<T*>(args.out), first);
+      tile.write(out, first);
     };
+  });
+}
+
+template <class T>
+void backward(const InvarianceLossBackward& args, int threads) {
+  using A = Acc<T>;
+  const LossProblem& p = args.problem;
+  const double upstream = *static_cast<const A*>(args.grad_loss);
+  T* out = static_cast<T*>(args.out);
+  if (!p.classes) return find_gradient<BinaryTile<T>>(p, upstream, out, threads);
+  if (!Gates(p).widened) return find_gradient<ClassTile<T>>(p, upstream, out, threads);
+  std::vector<double> exact(p.rows * p.classes);
+  find_gradient<ClassTile<double>>(Widened<T>(p).problem, upstream, exact.data(), threads);
+  const std::vector<A> rounded(exact.begin(), exact.end());
+  for_vectors<A>(rounded.data(), rounded.size(), [&](int64_t i, Vec<A> value, int count) {
+    store(out + i, value, First<A>(count));
   });
 }
 
@@ -362,15 +423,15 @@ void backward(const InvarianceLossBackward& args, int threads) {
 
 template <>
 void run(const InvarianceLoss& args, Dtype dtype, int threads) {
-  with_dtype(dtype, [&](auto type) { forward<decltype(type)>(args, threads); });
+  with_dtype(dtype, [&](auto type) {
+    using T = decltype(type);
+    *static_cast<Acc<T>*>(args.loss) = forward<T>(args, threads);
+  });
 }
 
 template <>
 void run(const InvarianceLossBackward& args, Dtype dtype, int threads) {
-  with_dtype(dtype, [&](auto type) {
-    using T = decltype(type);
-    (args.problem.classes ? backward<T, ClassTile<T>> : backward<T, BinaryTile<T>>)(args, threads);
-  });
+  with_dtype(dtype, [&](auto type) { backward<decltype(type)>(args, threads); });
 }
 
 }  // namespace sild::SILD_LEVEL

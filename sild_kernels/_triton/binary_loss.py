@@ -23,6 +23,8 @@ _LOG_ACCURACY = tl.constexpr(math.log(1e8))
 _HALF_PI = tl.constexpr(math.pi / 2)
 # Stands for a zero that would be a divisor. Its square and their inverses are finite.
 _TINY = tl.constexpr(1e-100)
+# Stands for an infinite logit on the right side, which likewise loses nothing.
+_CERTAIN = tl.constexpr(3e38)
 _HEADER = tl.constexpr(2)
 
 
@@ -50,8 +52,10 @@ def _load_pairs(
     """Return |z|, sign(z), the loss's slope in g |z| once that is large, and q in float64."""
     y = tl.load(target + p, p < P, 0.0)
     z = tl.load(logits + p, p < P, 0.0).to(y.dtype)
-    q = 1 / (1 + tl.exp(reference * tl.abs(z).to(tl.float64)))
-    return tl.abs(z), tl.where(z < 0, -1.0, 1.0), tl.where(z < 0, y, 1 - y), q
+    slope = tl.where(z < 0, y, 1 - y)
+    size = tl.where((tl.abs(z) == float("inf")) & (slope == 0), _CERTAIN, tl.abs(z))
+    q = 1 / (1 + tl.exp(reference * size.to(tl.float64)))
+    return size, tl.where(z < 0, -1.0, 1.0), slope, q
 
 
 @triton.jit

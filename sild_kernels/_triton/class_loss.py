@@ -50,7 +50,8 @@ def _load_rows(
 ) -> tl.tuple:
     """Return what _sample needs of BP rows from first on, then p0 minus the one-hot target.
 
-    A class out of range reads class 0 and makes its row NaN.
+    A class out of range reads class 0 and makes its row NaN, as a masked true class does. A logit
+    of -inf masks its class under every gate, so it is returned as 0, which no gate shifts.
     """
     c = tl.arange(0, CP)[:, None]
     p = first + tl.arange(0, BP)
@@ -60,9 +61,11 @@ def _load_rows(
     z = _load_tile(logits + first * C, C, P - first, C, CP, BP).to(acc)
     z = tl.where(known, z, float("nan"))
     true_logit = tl.sum(tl.where(c == y, z, 0.0), 0, keep_dims=True)
+    masked = z == -float("inf")
+    z = tl.where(true_logit == -float("inf"), float("nan"), tl.where(masked, 0.0, z))
     # In float32, gated logits near 100 would put an error of 4e-6 into every sample alike.
     gated = _load_tile(references, 0, BP, C, CP, BP) * z.to(tl.float64)
-    gated = tl.where(c < C, gated, -float("inf"))
+    gated = tl.where((c >= C) | masked, -float("inf"), gated)
     shifted = (gated - tl.max(gated, 0, keep_dims=True)).to(acc)
     weight = tl.exp(shifted)
     total = tl.sum(weight, 0, keep_dims=True)
