@@ -1,7 +1,8 @@
 // The maths of attention, for scalars on the GPU and for vectors on the CPU.
 //
-// With z = score_src[u] + score_dst[v], an edge weighs w = exp(leaky(z) - top), where `top` is the
-// row's largest leaky(z), and out = sum(w * keep * x) / sum(w). The forward pass stores nothing.
+// With z = score_src[u] + score_edge[e] + score_dst[v], an edge weighs w = exp(leaky(z) - top),
+// where `top` is the row's largest leaky(z), and out = sum(w * keep * x) / sum(w). The forward pass
+// stores nothing.
 #pragma once
 
 #include <cmath>
@@ -10,27 +11,46 @@
 
 namespace sild {
 
-constexpr double kSlope = 0.2;
+constexpr double kUsualSlope = 0.2;
 // Below any score but finite, so that a score of -inf weighs nothing and gives no NaN.
 template <class A>
 constexpr A kLowest = std::is_same_v<A, float> ? -3e38 : -1e308;
 
-// What the pass over targets leaves for the pass over sources, for each row and head.
+// What the pass over targets leaves for the other backward passes, for each row and head.
 enum Stat { kScore, kTop, kInverseSum, kGradDotOut, kStats };
 // What a piece leaves for each head, after its channels. The forward pass uses the first two, and
 // the pass over sources the first.
 enum Partial { kPieceTop, kWeightUp, kWeightDown, kDotUp, kDotDown, kPartials };
 
-// `value` times the slope of leaky() at z.
-template <class A, class V>
-SILD_INLINE V sloped(V z, V value) {
-  return z > A(0) ? value : value * A(kSlope);
+// Whether the problem has neither edge scores nor a slope of its own.
+inline bool has_usual_scores(const AttentionProblem& p) {
+  return !p.score_edge && p.slope == kUsualSlope;
 }
 
-template <class A, class V>
-SILD_INLINE V leaky(V z) {
-  return sloped<A>(z, z);
-}
+// The leaky ReLU and the edges' scores. With kUsual they are constants, which take no registers.
+template <class A, bool kUsual>
+struct Scoring {
+  A slope, bend;  // The slope rises by `bend` at zero.
+  const A* of_edges;
+
+  SILD_INLINE explicit Scoring(const AttentionProblem& p)
+      : slope(kUsual ? kUsualSlope : p.slope),
+        bend(1 - (kUsual ? kUsualSlope : p.slope)),
+        of_edges(static_cast<const A*>(p.score_edge)) {}
+
+  SILD_INLINE bool has_edges() const { return !kUsual && of_edges; }
+
+  // `value` times the slope of leaky() at z.
+  template <class V>
+  SILD_INLINE V sloped(V z, V value) const {
+    return z > A(0) ? value : value * (kUsual ? A(kUsualSlope) : slope);
+  }
+
+  template <class V>
+  SILD_INLINE V leaky(V z) const {
+    return sloped(z, z);
+  }
+};
 
 // 1 / sum, or 0 for a row with no edges.
 template <class A, class V>
@@ -89,7 +109,7 @@ struct TargetSums {
 
   // Calls `put(array over heads, value)` for each result of a row, or of a piece.
   template <class Put>
-  SILD_INLINE void leave(const AttentionTargets& args, const Span& span, V score, V top,
+  SILD_INLINE void leave(const AttentionTargets& args, const Span& span, V score, V top, A bend,
                          Put put) const {
     const AttentionProblem& p = args.problem;
     if (span.is_piece()) {
@@ -107,7 +127,7 @@ struct TargetSums {
     put(stats + kInverseSum * p.heads, scale);
     put(stats + kGradDotOut * p.heads, (dot_up + dot_down) * scale);
     put(static_cast<A*>(args.grad_dst) + span.row * p.heads,
-        (dot_up * weight_down - dot_down * weight_up) * scale * scale * A(1 - kSlope));
+        (dot_up * weight_down - dot_down * weight_up) * scale * scale * bend);
   }
 };
 
@@ -175,7 +195,8 @@ struct MergeTargets {  // over heads items
     if (team.rank != 0) return;
     const A score = p.score_dst.at<A>(hub.row / p.block_rows, hub.row % p.block_rows)[head];
     const Span whole{int32_t(hub.row), 0, 0, -1};
-    total.leave(args, whole, score, sums.top, [&](A* to, A value) { to[head] = value; });
+    total.leave(args, whole, score, sums.top, Scoring<A, false>(p).bend,
+                [&](A* to, A value) { to[head] = value; });
   }
 };
 

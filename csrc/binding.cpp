@@ -24,16 +24,33 @@ void expect_size(size_t given, size_t expected) {
   }
 }
 
+uintptr_t ask(py::handle tensor, PyObject* method) {
+  const auto answer =
+      py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), method));
+  if (!answer) throw py::error_already_set();
+  return answer.cast<uintptr_t>();
+}
+
+// A tensor that only wraps another has no storage, so its address is its offset from null.
+uintptr_t address_of(py::handle tensor) {
+  static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
+  static PyObject* const numel = PyUnicode_InternFromString("numel");
+  static PyObject* const offset = PyUnicode_InternFromString("storage_offset");
+  static PyObject* const itemsize = PyUnicode_InternFromString("element_size");
+  const uintptr_t address = ask(tensor, data_ptr);
+  const bool may_be_offset = uint64_t(address) >> 40 == 0;  // Most addresses are past a terabyte.
+  if (may_be_offset && ask(tensor, numel) &&
+      address == ask(tensor, offset) * ask(tensor, itemsize)) {
+    const std::string type = py::str(py::type::handle_of(tensor));
+    throw py::type_error("a kernel needs a plain tensor, but got a " + type + " with no memory");
+  }
+  return address;
+}
+
 template <class Field>
 void read(py::handle value, Field& field) {
   if constexpr (std::is_pointer_v<Field>) {
-    static PyObject* const method = PyUnicode_InternFromString("data_ptr");
-    field = nullptr;
-    if (value.is_none()) return;
-    const auto address =
-        py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(value.ptr(), method));
-    if (!address) throw py::error_already_set();
-    field = reinterpret_cast<Field>(address.cast<uintptr_t>());
+    field = value.is_none() ? nullptr : reinterpret_cast<Field>(address_of(value));
   } else if constexpr (std::is_arithmetic_v<Field>) {
     field = value.cast<Field>();
   } else {
@@ -70,6 +87,7 @@ void for_sparse_kernels(Each each) {
   each("attention", Attention{});
   each("attention_targets", AttentionTargets{});
   each("attention_sources", AttentionSources{});
+  each("attention_edges", AttentionEdges{});
 }
 
 #ifndef SILD_EMULATED

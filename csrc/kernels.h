@@ -136,11 +136,13 @@ struct EdgeDot {
 struct AttentionProblem {
   Csr csr;
   Strided x, score_src, score_dst;  // T, A, A
+  const void* score_edge;           // A [num_edges, heads] in the forward order, or null
   const int64_t* seed;              // null without dropout
-  double dropout;
+  double dropout, slope;
   int64_t block_rows, heads, channels;
   void* partial;  // A [num_pieces, heads * (channels + 5)]
-  SILD_FIELDS(csr, x, score_src, score_dst, seed, dropout, block_rows, heads, channels, partial)
+  SILD_FIELDS(csr, x, score_src, score_dst, score_edge, seed, dropout, slope, block_rows, heads,
+              channels, partial)
 };
 
 struct Attention {
@@ -165,6 +167,15 @@ struct AttentionSources {
   const int32_t* position;  // each edge's place in the forward order, which keys its dropout
   void *grad_x, *grad_src;  // T and A
   SILD_FIELDS(problem, grad, stats, position, grad_x, grad_src)
+};
+
+// The backward pass for the edges' scores. With no `stats` it gives dropout's factors instead.
+struct AttentionEdges {
+  AttentionProblem problem;
+  Strided grad;
+  const void* stats;
+  void* out;  // A [num_edges, heads]
+  SILD_FIELDS(problem, grad, stats, out)
 };
 
 // Two linear maps of the same rows, which are not float64.

@@ -109,9 +109,14 @@ def launch(name: str, like: Tensor, /, **arguments: Any) -> None:
         raise RuntimeError(f"no kernel can run {name} on {device}")
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Torch keeps a negation, or autograd's zeros, as a flag that a kernel would not see."""
+    return tensor.is_neg() or tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize
+
+
 def dense(tensor: Tensor) -> Tensor:
-    """`tensor` as a kernel reads it: contiguous, with no pending negation."""
-    return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
+    """`tensor` as a kernel reads it: contiguous, and with its values in memory."""
+    return (tensor.clone() if _is_lazy(tensor) else tensor).contiguous()
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -121,10 +126,10 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def strided(tensor: Tensor, batched: bool = True) -> tuple[Tensor, int, int]:
     """A `[T, N, ...]` or `[N, ...]` operand with its strides. Copies only if its rows have gaps."""
+    if _is_lazy(tensor):
+        tensor = tensor.clone()
     if not tensor.is_contiguous() and not (tensor[0, 0] if batched else tensor[0]).is_contiguous():
         tensor = tensor.contiguous()
-    if tensor.is_neg():
-        tensor = tensor.resolve_neg()
     strides = tensor.stride()
     return (tensor, strides[0], strides[1]) if batched else (tensor, 0, strides[0])
 
@@ -132,8 +137,12 @@ def strided(tensor: Tensor, batched: bool = True) -> tuple[Tensor, int, int]:
 def build_info(device: torch.device | str | None = None) -> dict[str, Any]:
     """Says which paths are compiled, and which of them each device (or just `device`) will use.
 
-    >>> build_info("cpu")["devices"]
-    {'cpu': {'sparse': 'cpu', 'dense': 'cpu'}}
+    Args:
+        device: By default the CPU and every visible GPU.
+
+    Examples:
+        >>> build_info("cpu")["devices"]
+        {'cpu': {'sparse': 'cpu', 'dense': 'cpu'}}
     """
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     devices = {}

@@ -21,6 +21,11 @@ def tensor(name: str, value: Any, dtypes: tuple[torch.dtype, ...] = FLOATS) -> N
         raise TypeError(f"{name} must have one of the dtypes {allowed}, got {value.dtype}")
 
 
+def plain(value: Any) -> Any:
+    """PyG's `EdgeIndex` and `Index` have no memory of their own: gives the tensor inside."""
+    return value.as_tensor() if hasattr(value, "as_tensor") else value
+
+
 def shape(name: str, value: Tensor, *expected: int | str) -> None:
     """Checks the shape; an axis given by a letter may have any size."""
     sizes = value.shape

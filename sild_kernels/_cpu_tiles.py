@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _loss_state
 from ._backend import accumulator, launch
 from ._basis import fourier_basis
 
@@ -25,25 +26,27 @@ def _signal(h: Tensor, window: int = 0) -> tuple:
     return h, fourier_basis(window or h.shape[0], accumulator(h.dtype), h.device), *h.shape
 
 
-def _launch_filter(name: str, inputs: tuple, **tensors: Any) -> None:
+def _launch_filter(name: str, inputs: list, **tensors: Any) -> None:
     h, w1, b1, w2, b2, tau, window, split = inputs
     mlp = w1, b1, w2, b2, w1.shape[0], tau
     launch(name, h, signal=_signal(h, window), mlp=mlp, window=window, split=split, **tensors)
 
 
 def filter_forward(*arguments: Any) -> None:
-    _launch_filter("spectral_filter", arguments[:8], out_inv=arguments[8], out_var=arguments[9])
+    *inputs, out_inv, out_var = arguments
+    _launch_filter("spectral_filter", inputs, out_inv=out_inv, out_var=out_var)
 
 
 def filter_backward(*arguments: Any) -> Tensor:
-    h, w1 = arguments[:2]
-    size = sum(each.numel() for each in arguments[1:5])
+    *inputs, grad_inv, grad_var, grad_h = arguments
+    h, w1, b1, w2, b2, *_ = inputs
+    size = sum(each.numel() for each in (w1, b1, w2, b2))
     affordable = max(_FREE_PARTIAL_VALUES // size, h.shape[0] * h.shape[1] // _ROWS_IN_A_PART)
     parts = min(affordable, _MOST_PARTS, _MOST_PARTIAL_VALUES // size)
     parts = min(max(parts - parts % 2, 2), -(-h.shape[1] // 16))  # even, and at most one for a tile
     partial = w1.new_empty(parts, size)
-    grads = dict(zip(("grad_inv", "grad_var", "grad_h"), arguments[8:], strict=True))
-    _launch_filter("spectral_filter_backward", arguments[:8], **grads, partial=partial, parts=parts)
+    grads = {"grad_inv": grad_inv, "grad_var": grad_var, "grad_h": grad_h}
+    _launch_filter("spectral_filter_backward", inputs, **grads, partial=partial, parts=parts)
     return partial
 
 
@@ -59,7 +62,7 @@ def mask_gradient(g: Tensor, h: Tensor, out: Tensor) -> None:
 
 def _launch_loss(name: str, logits: Tensor, target: Tensor, state: Tensor, **tensors: Any) -> None:
     classes = logits.shape[1] if target.dtype == torch.int64 else 0
-    samples = (state.shape[0] - 8) // (4 * max(classes, 1))
+    samples = _loss_state.gates_in(state) // max(classes, 1)
     problem = logits, target, state, logits.shape[0], classes, samples
     launch(name, logits, problem=problem, **tensors)
 

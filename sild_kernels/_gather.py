@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import _backend, _checks, _csr, reference
 from ._backend import accumulator, dense, strided
-from ._library import define
+from ._library import batch_first, bilinear, define, map_in_turn
 
 _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than edges are sorted.
 
@@ -16,7 +16,7 @@ _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than 
 def _gather_fake(
     x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, *rest: Any
 ) -> Tensor:
-    rows = csr[0].shape[0] - 1
+    rows = _csr.Csr(*csr).ptr.shape[0] - 1
     if x.dim() == 2:
         return x.new_empty((rows, x.shape[1]))
     return x.new_empty((x.shape[0], rows // x.shape[0], x.shape[2]))
@@ -34,9 +34,10 @@ def _gather(
     csr_t: list,
     bias: Tensor | None,
 ) -> Tensor:
-    argument, shape = _csr.as_argument(csr), x.shape
+    (ptr, _, _, hub_pieces), shape = csr, x.shape
     batched, width, path = len(shape) == 3, shape[-1], _backend.sparse_path(x.device)
-    rows = argument[4] // shape[0] if batched else argument[4]
+    all_rows = ptr.numel() - 1
+    rows = all_rows // shape[0] if batched else all_rows
     if rows == shape[-2] and x.is_contiguous():
         out = torch.empty_like(x)  # the quickest allocation there is
     else:
@@ -45,13 +46,13 @@ def _gather(
         return out
     if path == "reference":
         edges = _pairs(x, csr).flip(0)
-        summed = reference.weighted_sum(x.flatten(0, -2), edges, weight, argument[4])
+        summed = reference.weighted_sum(x.flatten(0, -2), edges, weight, all_rows)
         return out.copy_((summed if bias is None else summed + bias).view_as(out))
-    pieces = argument[7] if path == "cuda" else 0
+    pieces = hub_pieces.numel() if path == "cuda" else 0
     _backend.launch(
         "gather",
         x,
-        csr=argument,
+        csr=_csr.as_argument(csr),
         weight=None if weight is None else dense(weight),
         bias=None if bias is None else dense(bias),
         x=strided(x, batched),
@@ -66,20 +67,49 @@ def _gather(
 
 def _gather_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     x, weight, weight_t, ctx.csr, ctx.csr_t, _ = inputs
-    if ctx.needs_input_grad[1]:
+    _, needs_weight, *_ = ctx.needs_input_grad
+    if needs_weight:
         ctx.save_for_backward(x, weight, weight_t)
     else:  # Fixed weights are never the caller's own tensors, so nothing can change them.
         ctx.fixed = None, weight, weight_t
 
 
 def _gather_backward(ctx: Any, grad: Tensor) -> tuple:
-    needs = ctx.needs_input_grad
-    x, weight, weight_t = ctx.saved_tensors if needs[1] else ctx.fixed
-    grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr, None) if needs[0] else None
+    needs_x, needs_weight, *_, needs_bias = ctx.needs_input_grad
+    x, weight, weight_t = ctx.saved_tensors if needs_weight else ctx.fixed
+    grad_x = gather(grad, weight_t, weight, ctx.csr_t, ctx.csr, None) if needs_x else None
     grad_weight = None
     if x is not None:
         grad_weight = dot(grad.flatten(0, -2), x.flatten(0, -2), _pairs(x, ctx.csr), False)
-    return grad_x, grad_weight, None, None, None, grad.flatten(0, -2).sum(0) if needs[5] else None
+    grad_bias = grad.flatten(0, -2).sum(0) if needs_bias else None
+    return grad_x, grad_weight, None, None, None, grad_bias
+
+
+def _gather_tangent(op: Any, inputs: tuple, tangents: tuple) -> list[Tensor]:
+    x, weight, weight_t, *edges, _ = inputs
+    d_x, d_weight, d_weight_t, _, _, d_bias = tangents
+    if d_weight is None:
+        return [op(torch.zeros_like(x) if d_x is None else d_x, weight, weight_t, *edges, d_bias)]
+    terms = [op(x, d_weight, d_weight_t, *edges, d_bias)]
+    return terms if d_x is None else [*terms, op(d_x, weight, weight_t, *edges, None)]
+
+
+def _batch_as_features(op: Any, size: int, axes: Any, x: Tensor, *rest: Any) -> tuple:
+    """A `vmap` rule that reads the edges once, if only `x` differs among the members."""
+    x_axis, *other_axes = axes
+    if any(isinstance(axis, int) for axis in other_axes):
+        return map_in_turn(op, size, axes, x, *rest)
+    members = batch_first(x, x_axis, size).movedim(0, -2)
+    out = op(members.flatten(-2), *rest)
+    return out.unflatten(-1, members.shape[-2:]), out.dim() - 1
+
+
+def _gather_batch(op: Any, size: int, axes: tuple, *inputs: Any) -> tuple:
+    (*others, bias), (*other_axes, bias_axis) = inputs, axes
+    out, axis = _batch_as_features(lambda *each: op(*each, None), size, other_axes, *others)
+    if bias is None:
+        return out, axis
+    return out.movedim(axis, -2) + batch_first(bias, bias_axis, size), out.dim() - 2
 
 
 # out[t, v] = bias + sum of weight[e] * x[t, col[e]] over the edges e of row (t, v); the t axis is
@@ -91,6 +121,8 @@ gather = define(
     _gather_fake,
     _gather_save,
     _gather_backward,
+    _gather_tangent,
+    _gather_batch,
 )
 
 
@@ -138,13 +170,15 @@ def _edge_sum(
 def _edge_sum_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     x, weight, row, col, _, _, ctx.checked = inputs
     ctx.sources = x.shape[0]
-    ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight, row, col)
+    _, needs_weight, *_ = ctx.needs_input_grad
+    ctx.save_for_backward(x if needs_weight else None, weight, row, col)
 
 
 def _edge_sum_backward(ctx: Any, grad: Tensor) -> tuple:
     x, weight, row, col = ctx.saved_tensors
+    needs_x, *_ = ctx.needs_input_grad
     grad_x = grad_weight = None
-    if ctx.needs_input_grad[0]:
+    if needs_x:
         grad_x = edge_sum(grad, weight, col, row, ctx.sources, [], ctx.checked)
     if x is not None:
         grad_weight = dot(grad, x, torch.stack([row, col]), False)
@@ -162,6 +196,8 @@ edge_sum = define(
     _edge_sum_fake,
     _edge_sum_save,
     _edge_sum_backward,
+    bilinear,
+    _batch_as_features,
 )
 
 
@@ -206,8 +242,8 @@ def _dot(a: Tensor, b: Tensor | None, pairs: Tensor, validate: bool) -> Tensor:
 
 
 def _dot_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.validated = inputs[3]
+    a, b, pairs, ctx.validated = inputs
+    ctx.save_for_backward(a, b, pairs)
 
 
 def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
@@ -217,10 +253,16 @@ def _dot_backward(ctx: Any, grad: Tensor) -> tuple:
     if b is None:  # One table on both sides: a symmetric graph, so one sum.
         row, col = torch.cat([left, right]), torch.cat([right, left])
         return edge_sum(a, grad.repeat(2), row, col, a_rows, [], ctx.validated), None, None, None
-    need_a, need_b = ctx.needs_input_grad[:2]
+    need_a, need_b, _, _ = ctx.needs_input_grad
     grad_a = edge_sum(b, grad, left, right, a_rows, [], ctx.validated) if need_a else None
     grad_b = edge_sum(a, grad, right, left, b_rows, [], ctx.validated) if need_b else None
     return grad_a, grad_b, None, None
+
+
+def _dot_tangent(op: Any, inputs: tuple, tangents: tuple) -> list[Tensor]:
+    (a, b, pairs, _), (d_a, d_b, _, _) = inputs, tangents
+    b, d_b = (a, d_a) if b is None else (b, d_b)
+    return bilinear(op, (a, b, pairs, False), (d_a, d_b))
 
 
 # out[p] = <a[pairs[0, p]], b[pairs[1, p]]> in the accumulator's dtype. No `b` means `a`.
@@ -230,4 +272,5 @@ dot = define(
     _dot_fake,
     _dot_save,
     _dot_backward,
+    _dot_tangent,
 )

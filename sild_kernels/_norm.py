@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _csr
 from ._gather import dot, gather
 from ._library import define
+from .graph import SnapshotGraph
+
+NORMS = ("mean", "gcn", "cheb", "cheb_rw")
 
 
 def _check(
@@ -28,6 +30,11 @@ def _check_backward(ctx: Any, grad: Tensor) -> tuple:
     return None, grad, None, None, None, None
 
 
+def _check_tangent(op: Any, inputs: tuple, tangents: tuple) -> list[Tensor]:
+    (weight, _, source, nodes, name, _), (_, d_degree, *_) = inputs, tangents
+    return [op(weight, d_degree, source, nodes, name, "mean")]  # which takes any degree
+
+
 # Returns `degree`. As an op, the check also runs inside a compiled graph.
 _checked_degree = define(
     "checked_degree(Tensor weight, Tensor degree, Tensor source, SymInt nodes, str name, str norm)"
@@ -35,28 +42,30 @@ _checked_degree = define(
     _check,
     lambda weight, degree, *rest: torch.empty_like(degree),
     backward=_check_backward,
+    tangent=_check_tangent,
 )
 
 
-def normalise(
-    weight: Tensor,  # [E], in the order of `csr`
-    csr: _csr.Csr,
-    shape: tuple[int, int],  # T and N
-    norm: str,
-    name: str,
-    validate: bool = True,
-) -> Tensor:
-    ones = weight.new_ones(1).expand(*shape, 1)
-    degree = gather(ones, weight, None, list(csr), list(csr), None).flatten()
-    pairs = _csr.pairs_of(csr, *shape)
+def normalise(weight: Tensor, graph: SnapshotGraph, name: str, validate: bool = True) -> Tensor:
+    """`weight`, `[E]` in the order of the graph's `_csr`, under the graph's norm."""
+    if (norm := graph.norm) is None:
+        return weight
+    pairs = graph._pairs()
+    target, source = pairs
+    ones = weight.new_ones(1).expand(graph.num_snapshots, graph.num_nodes, 1)
+    is_laplacian, csr, summed = norm.startswith("cheb"), list(graph._csr), weight
+    if is_laplacian:  # PyG's ignores loops, and takes each node's degree as a source.
+        weight = weight.masked_fill(target == source, 0)
+        csr, summed = list(graph._csr_t), weight.index_select(0, graph._position)
+    degree = gather(ones, summed, None, csr, csr, None).flatten()
     if validate:
-        degree = _checked_degree(weight, degree, pairs[1], shape[1], name, norm)
+        degree = _checked_degree(weight, degree, source, graph.num_nodes, name, norm)
     else:
         weight = weight.masked_fill(weight < 0, torch.nan)
-    empty = degree == 0
-    scale = degree.masked_fill(empty, 1).pow(-1 if norm == "mean" else -0.5)[:, None]
-    target_scale = scale.masked_fill(empty[:, None], 0)
-    source_scale = (
-        ones.flatten(0, 1) if norm == "mean" else scale.masked_fill(empty[:, None], torch.nan)
-    )
-    return weight * dot(target_scale, source_scale, pairs, False)
+    empty = (degree == 0)[:, None]
+    scale = degree[:, None].masked_fill(empty, 1).pow(-0.5 if norm in ("gcn", "cheb") else -1)
+    target_scale = ones.flatten(0, 1) if norm == "cheb_rw" else scale.masked_fill(empty, 0)
+    unusable = torch.nan if norm == "gcn" else 0
+    source_scale = ones.flatten(0, 1) if norm == "mean" else scale.masked_fill(empty, unusable)
+    weight = weight * dot(target_scale, source_scale, pairs, False)
+    return -weight if is_laplacian else weight

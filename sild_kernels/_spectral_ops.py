@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import _backend, _cpu_tiles
 from ._backend import accumulator, dense, on_device
-from ._library import define
+from ._library import bilinear, define
 
 
 def kernels(device: torch.device) -> Any:
@@ -20,28 +20,31 @@ def kernels(device: torch.device) -> Any:
 
 
 def _filter_fake(h: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *_, split = rest
     shape, dtype = tuple(h.shape), h.dtype
-    if rest[-1]:  # split
+    if split:
         shape, dtype = (shape[0] // 2 + 1, *shape[1:], 2), accumulator(dtype)
     return h.new_empty(shape, dtype=dtype), h.new_empty(shape, dtype=dtype)
 
 
 def _filter(*inputs: Any) -> tuple[Tensor, Tensor]:
-    h, outputs = inputs[0], _filter_fake(*inputs)
+    h, *mlp, tau, window, split = inputs
+    outputs = _filter_fake(*inputs)
     with on_device(h.device):
-        kernels(h.device).filter_forward(*map(dense, inputs[:5]), *inputs[5:], *outputs)
+        kernels(h.device).filter_forward(dense(h), *map(dense, mlp), tau, window, split, *outputs)
     return outputs
 
 
 def _filter_save(ctx: Any, inputs: tuple, output: Any) -> None:
+    *tensors, tau, window, split = inputs
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[:5])
-    ctx.settings = inputs[5:]
+    ctx.save_for_backward(*tensors)
+    ctx.settings = tau, window, split
 
 
 def _filter_differentiate(ctx: Any, grad_inv: Tensor | None, grad_var: Tensor | None) -> tuple:
     if grad_inv is None and grad_var is None:
-        return (None,) * 8
+        return (None,) * len(ctx.needs_input_grad)
     h, *parameters = ctx.saved_tensors
     grad_h, flat = _filter_backward(h, *parameters, *ctx.settings, grad_inv, grad_var)
     parts = flat.split([each.numel() for each in parameters])
@@ -49,17 +52,19 @@ def _filter_differentiate(ctx: Any, grad_inv: Tensor | None, grad_var: Tensor | 
     return grad_h, *grads, None, None, None
 
 
-def _filter_gradients_fake(h: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return h.new_empty(h.shape), rest[0].new_empty(sum(each.numel() for each in rest[:4]))
+def _filter_gradients_fake(
+    h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    return h.new_empty(h.shape), w1.new_empty(sum(each.numel() for each in (w1, b1, w2, b2)))
 
 
 def _filter_gradients(*inputs: Any) -> tuple[Tensor, Tensor]:
-    h = inputs[0]
-    grads = (None if grad is None else dense(grad) for grad in inputs[8:])
+    h, *mlp, tau, window, split, grad_inv, grad_var = inputs
+    grads = (None if grad is None else dense(grad) for grad in (grad_inv, grad_var))
     grad_h = h.new_empty(h.shape)
     with on_device(h.device):
         backward = kernels(h.device).filter_backward
-        partial = backward(*map(dense, inputs[:5]), *inputs[5:8], *grads, grad_h)
+        partial = backward(dense(h), *map(dense, mlp), tau, window, split, *grads, grad_h)
     return grad_h, partial.sum(0)
 
 
@@ -92,13 +97,14 @@ def _mask(h: Tensor, mask: Tensor) -> Tensor:
 
 
 def _save_two(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
+    first, second, *_ = inputs
+    ctx.save_for_backward(first, second)
 
 
 def _mask_differentiate(ctx: Any, grad: Tensor) -> tuple:
-    h, mask = ctx.saved_tensors
-    grad_h = apply_mask(grad, mask) if ctx.needs_input_grad[0] else None  # It is self-adjoint.
-    if not ctx.needs_input_grad[1]:
+    (h, mask), (needs_h, needs_mask) = ctx.saved_tensors, ctx.needs_input_grad
+    grad_h = apply_mask(grad, mask) if needs_h else None  # It is self-adjoint.
+    if not needs_mask:
         return grad_h, None
     return grad_h, _correlate(grad, h, mask.shape[2]).sum_to_size(mask.shape)
 
@@ -125,6 +131,7 @@ apply_mask = define(
     _mask_fake,
     _save_two,
     _mask_differentiate,
+    bilinear,
 )
 # The derivative of <g, spectral_mask(h, mask)> by a mask that is `width` (D or 1) wide.
 _correlate = define(
@@ -133,4 +140,5 @@ _correlate = define(
     _correlation_fake,
     _save_two,
     _correlation_differentiate,
+    bilinear,
 )

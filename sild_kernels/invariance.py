@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _backend, _checks, _cpu_tiles, reference
+from . import _backend, _checks, _cpu_tiles, _loss_state, reference
 from ._backend import accumulator, dense, on_device
 from ._library import define
 
@@ -26,8 +26,7 @@ def _check_target(logits: Tensor, target: Tensor) -> None:
 
 
 def _forward_fake(logits: Tensor, variant: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    state = logits.new_empty(4 * variant.numel() + 8, dtype=torch.float64)
-    return logits.new_empty((), dtype=accumulator(logits.dtype)), state
+    return logits.new_empty((), dtype=accumulator(logits.dtype)), _loss_state.blank(variant)
 
 
 def _forward(logits: Tensor, variant: Tensor, target: Tensor, validate: bool) -> tuple:
@@ -40,8 +39,9 @@ def _forward(logits: Tensor, variant: Tensor, target: Tensor, validate: bool) ->
 
 
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(inputs[0], inputs[2], output[1])
+    (logits, _, target, _), (_, state) = inputs, output
+    ctx.mark_non_differentiable(state)
+    ctx.save_for_backward(logits, target, state)
 
 
 def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple:
@@ -80,7 +80,8 @@ def invariance_loss(
     """The unbiased variance over s of `loss(logits * sigmoid(variant_logits[s]), target)`.
 
     Args:
-        logits: `[P, C]` for mean cross-entropy, or `[P]` for mean binary cross-entropy.
+        logits: `[P, C]` for mean cross-entropy, or `[P]` for mean binary cross-entropy. A
+            logit of `-inf` masks its class.
         variant_logits: `[S, C]` or `[S]`, with S at least 2. It gets no gradient.
         target: `[P]`: classes, or in the binary form numbers from 0 to 1. It gets no gradient.
         validate: Check `target`, which synchronises with a GPU. Without the check, a class that
@@ -89,8 +90,9 @@ def invariance_loss(
     Returns:
         A scalar: float64 if `logits` is, else float32, since the variance is often tiny.
 
-    >>> invariance_loss(torch.tensor([2.0]), torch.tensor([-1.0, 1.0]), torch.tensor([1.0]))
-    tensor(0.0316)
+    Examples:
+        >>> invariance_loss(torch.tensor([2.0]), torch.tensor([-1.0, 1.0]), torch.tensor([1.0]))
+        tensor(0.0316)
     """
     _checks.tensor("logits", logits)
     if logits.dim() not in (1, 2) or logits.numel() == 0:
@@ -104,7 +106,7 @@ def invariance_loss(
     _checks.tensor("target", target, (*_checks.FLOATS, *labels, torch.bool) if binary else labels)
     _checks.shape("target", target, logits.shape[0])
     _checks.device("target", target, "logits", logits.device)
-    target = target.detach().to(accumulator(logits.dtype) if binary else torch.int64)
+    target = _checks.plain(target).detach().to(accumulator(logits.dtype) if binary else torch.int64)
     if _backend.dense_path(logits.device) == "reference":
         if validate:
             _check_target(logits, target)

@@ -18,9 +18,13 @@ def edge_dot(a: Tensor, b: Tensor, pairs: Tensor, *, validate: bool = True) -> T
         validate: Check the ids, which synchronises with a GPU. Without the check, a pair that
             is out of range scores NaN.
 
-    >>> a = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
-    >>> edge_dot(a, a, torch.tensor([[0, 0], [0, 1]]))
-    tensor([ 5., 11.])
+    Returns:
+        `[P]`.
+
+    Examples:
+        >>> a = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> edge_dot(a, a, torch.tensor([[0, 0], [0, 1]]))
+        tensor([ 5., 11.])
     """
     _checks.tensor("a", a)
     _checks.shape("a", a, "M", "F")
@@ -33,5 +37,5 @@ def edge_dot(a: Tensor, b: Tensor, pairs: Tensor, *, validate: bool = True) -> T
             f"edge_dot takes under 2^31 rows and 2^30 pairs, got {a.shape[0]} and {b.shape[0]} "
             f"rows and {pairs.shape[1]} pairs"
         )
-    dtype = torch.promote_types(a.dtype, b.dtype)
+    dtype, pairs = torch.promote_types(a.dtype, b.dtype), _checks.plain(pairs)
     return cast(dot(cast(a, dtype), None if a is b else cast(b, dtype), pairs, validate), dtype)

@@ -11,6 +11,21 @@ from torch.nn import functional
 
 from ._backend import accumulator
 
+__all__ = [
+    "attention",
+    "attention_weights",
+    "edge_dot",
+    "invariance_loss",
+    "snapshot_attention",
+    "snapshot_spmm",
+    "spectral_filter",
+    "spectral_mask",
+    "spectral_split",
+    "stamp_aggregate",
+    "stamp_weights",
+    "weighted_sum",
+]
+
 
 def _wide(value: Tensor) -> Tensor:
     return value.to(accumulator(value.dtype))
@@ -29,10 +44,17 @@ def _row_sums(values: Tensor, row: Tensor, num_rows: int) -> Tensor:
 
 
 def weighted_sum(x: Tensor, edge_index: Tensor, weight: Tensor | None, num_targets: int) -> Tensor:
-    """`out[v] = sum of weight * x[u]` over the edges u -> v."""
+    """`out[v] = sum of weight * x[u]` over the edges u -> v.
+
+    `x` is `[N, ...]`. `weight` is `[E]`, `[E, H]` for `x` of `[N, H, C]`, or None for ones.
+
+    Examples:
+        >>> weighted_sum(torch.tensor([2.0, 4.0]), torch.tensor([[0, 1], [0, 0]]), None, 1)
+        tensor([6.])
+    """
     messages = _exact(x)[edge_index[0]]
     if weight is not None:
-        messages = messages * weight.view(-1, *[1] * (x.dim() - 1))
+        messages = messages * weight.view(*weight.shape, *[1] * (x.dim() - weight.dim()))
     return _row_sums(messages, edge_index[1], num_targets).to(x.dtype)
 
 
@@ -43,7 +65,12 @@ def stamp_weights(
     target_time: Tensor | None = None,
     time_range: tuple[float, float] | None = None,
 ) -> Tensor:
-    """`[E]`, in float64."""
+    """`sild_kernels.stamp_weights` of `[2, E]` edges and `[N]` times: `[E]`, in float64.
+
+    Examples:
+        >>> stamp_weights(torch.tensor([[0, 1, 2], [0, 0, 0]]), torch.tensor([5, 6, 6])).tolist()
+        [0.5, 0.25, 0.25]
+    """
     source, target = edge_index.long()
     node_time = node_time.flatten()
     if variant == "stamp":
@@ -63,6 +90,12 @@ def stamp_weights(
 def stamp_aggregate(
     x: Tensor, edge_index: Tensor, node_time: Tensor, variant: str = "stamp"
 ) -> Tensor:
+    """`sild_kernels.stamp_aggregate` of `[N, ...]` features, `[2, E]` edges and `[N]` times.
+
+    Examples:
+        >>> stamp_aggregate(torch.tensor([2.0, 4.0]), torch.tensor([[0], [1]]), torch.zeros(2))
+        tensor([0., 2.])
+    """
     return weighted_sum(x, edge_index, stamp_weights(edge_index, node_time, variant), x.shape[0])
 
 
@@ -72,6 +105,14 @@ def snapshot_spmm(
     edge_weights: Sequence[Tensor] | None = None,
     norm: str | None = None,
 ) -> Tensor:
+    """`sild_kernels.snapshot_spmm` of `[T, N, F]` or `[N, F]` over T edge lists.
+
+    `norm` is None, `"mean"` or `"gcn"`. No loops are added.
+
+    Examples:
+        >>> snapshot_spmm(torch.tensor([[2.0], [4.0]]), [torch.tensor([[0], [1]])]).flatten()
+        tensor([0., 2.])
+    """
     outputs, nodes = [], x.shape[-2]
     for t, edges in enumerate(edge_indices):
         weight = _exact(x.new_ones(edges.shape[1]) if edge_weights is None else edge_weights[t])
@@ -85,28 +126,73 @@ def snapshot_spmm(
     return torch.stack(outputs)
 
 
-def attention(
-    x: Tensor, score_src: Tensor, score_dst: Tensor, edge_index: Tensor, dropout: float = 0.0
+def attention_weights(
+    score_src: Tensor,
+    score_dst: Tensor,
+    edge_index: Tensor,
+    negative_slope: float = 0.2,
+    score_edge: Tensor | None = None,
 ) -> Tensor:
-    """GAT on one graph: `x` is `[N, H, C]` and the scores are `[N, H]`."""
+    """GAT's weights on one graph, `[E, H]` in float64, from scores `[N, H]` and `[E, H]`.
+
+    Examples:
+        >>> score = torch.zeros(2, 1)
+        >>> attention_weights(score, score, torch.tensor([[0, 1], [1, 1]])).tolist()
+        [[0.5], [0.5]]
+    """
     source, target = edge_index.long()
-    score = functional.leaky_relu(_exact(score_src)[source] + _exact(score_dst)[target], 0.2)
-    top = score.new_zeros(score_dst.shape).scatter_reduce(
-        0, target[:, None].expand_as(score), score.detach(), "amax", include_self=False
+    score = _exact(score_src)[source] + _exact(score_dst)[target]
+    score = score if score_edge is None else score + score_edge
+    score = functional.leaky_relu(score, negative_slope)
+    top = score.new_full(score_dst.shape, torch.finfo(score.dtype).min).scatter_reduce(
+        0, target[:, None].expand_as(score), score.detach(), "amax"
     )
     weight = (score - top[target]).exp()
-    weight = functional.dropout(weight / _row_sums(weight, target, len(x))[target], dropout)
-    return _row_sums(weight[..., None] * _exact(x)[source], target, len(x)).to(x.dtype)
+    total = _row_sums(weight, target, score_dst.shape[0])
+    return weight / total.masked_fill(total == 0, 1)[target]
+
+
+def attention(
+    x: Tensor,
+    score_src: Tensor,
+    score_dst: Tensor,
+    edge_index: Tensor,
+    dropout: float = 0.0,
+    negative_slope: float = 0.2,
+    score_edge: Tensor | None = None,
+) -> Tensor:
+    """GAT on one graph: `x` is `[N, H, C]`, and the scores are as for `attention_weights`.
+
+    Examples:
+        >>> x, score = torch.tensor([2.0, 4.0]).view(2, 1, 1), torch.zeros(2, 1)
+        >>> attention(x, score, score, torch.tensor([[0, 1], [1, 1]])).flatten()
+        tensor([0., 3.])
+    """
+    weight = attention_weights(score_src, score_dst, edge_index, negative_slope, score_edge)
+    return weighted_sum(x, edge_index, functional.dropout(weight, dropout), x.shape[0])
 
 
 def snapshot_attention(
     x: Tensor, score_src: Tensor, score_dst: Tensor, edge_indices: Sequence[Tensor]
 ) -> Tensor:
+    """`attention` on each of T edge lists: `x` is `[T, N, H, C]` and the scores `[T, N, H]`.
+
+    Examples:
+        >>> x, score = torch.ones(1, 2, 1, 1), torch.zeros(1, 2, 1)
+        >>> snapshot_attention(x, score, score, [torch.tensor([[0], [1]])]).flatten()
+        tensor([0., 1.])
+    """
     snapshots = zip(x, score_src, score_dst, edge_indices, strict=True)
     return torch.stack([attention(*snapshot) for snapshot in snapshots])
 
 
 def edge_dot(a: Tensor, b: Tensor, pairs: Tensor) -> Tensor:
+    """`sild_kernels.edge_dot` of `[M, F]` and `[M', F]` at `[2, P]` pairs: `[P]`.
+
+    Examples:
+        >>> edge_dot(torch.ones(1, 3), torch.ones(2, 3), torch.tensor([[0], [1]]))
+        tensor([3.])
+    """
     return (_wide(a[pairs[0]]) * _wide(b[pairs[1]])).sum(1).to(a.dtype)
 
 
@@ -126,6 +212,13 @@ def _irfft(z: Tensor, length: int) -> Tensor:
 def spectral_split(
     h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: float = 1.0
 ) -> tuple[Tensor, Tensor]:
+    """`sild_kernels.spectral_split` by `torch.fft`: from `[T, N, D]` to two complex `[K, N, D]`.
+
+    Examples:
+        >>> mlp = torch.zeros(3, 2), torch.zeros(3), torch.zeros(1, 3), torch.zeros(1)
+        >>> spectral_split(torch.ones(4, 1, 1), *mlp)[0].real.flatten()
+        tensor([1., 0., 0.])
+    """
     with torch.autocast(h.device.type, enabled=False):
         z = _rfft(h)  # Eq. 2
         hidden = functional.linear(torch.cat([z.real, z.imag], -1), _wide(w1), _wide(b1)).relu()
@@ -142,6 +235,13 @@ def spectral_filter(
     tau: float = 1.0,
     window: int | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """`sild_kernels.spectral_filter` by `torch.fft`: from `[T, N, D]` to two such tensors.
+
+    Examples:
+        >>> mlp = torch.zeros(3, 2), torch.zeros(3), torch.zeros(1, 3), torch.zeros(1)
+        >>> spectral_filter(torch.full((4, 1, 1), 6.0), *mlp)[0].flatten()
+        tensor([3., 3., 3., 3.])
+    """
     signal = wide = _wide(h)
     if window is not None:
         padded = functional.pad(wide, (0, 0, 0, 0, window - 1, 0))
@@ -153,10 +253,22 @@ def spectral_filter(
 
 
 def spectral_mask(h: Tensor, mask: Tensor) -> Tensor:
+    """`sild_kernels.spectral_mask` by `torch.fft`, of `[T, N, D]` and a mask `[K, N, D]`.
+
+    Examples:
+        >>> spectral_mask(torch.ones(4, 1, 1), torch.full((3, 1, 1), 2.0)).flatten()
+        tensor([2., 2., 2., 2.])
+    """
     return _irfft(_wide(mask) * _rfft(h), h.shape[0]).to(h.dtype).contiguous()
 
 
 def invariance_loss(logits: Tensor, variant_logits: Tensor, target: Tensor) -> Tensor:
+    """`sild_kernels.invariance_loss` with all of `[S, P]` or `[S, P, C]` in memory: a scalar.
+
+    Examples:
+        >>> invariance_loss(torch.tensor([2.0]), torch.tensor([-1.0, 1.0]), torch.tensor([1.0]))
+        tensor(0.0316)
+    """
     mixed = _exact(logits) * _exact(variant_logits.detach()).sigmoid().unsqueeze(1)  # Eq. 9
     if logits.dim() == 1:
         # A side with no share of the target costs nothing, even at an infinite logit.

@@ -30,6 +30,21 @@ def all_to_all(rows: Tensor, send: list[int], receive: list[int], group: Any = N
     """Sends `send[r]` of the rows to each rank r and returns the `receive[r]` that come back.
 
     It is differentiable: the gradient makes the same trip in reverse.
+
+    Args:
+        rows: `[sum(send), ...]`, in the order of the ranks that they go to.
+        send: How many rows go to each rank.
+        receive: How many come from each rank.
+        group: The process group; by default all ranks.
+
+    Returns:
+        `[sum(receive), ...]`.
+
+    Examples:
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        >>> all_to_all(torch.ones(2), [2], [2])
+        tensor([1., 1.])
+        >>> dist.destroy_process_group()
     """
     return _AllToAll.apply(rows, send, receive, group)
 
@@ -44,8 +59,16 @@ class ShardedStampGraph:
         edge_index: `[2, E]`, the edges into this rank's nodes, with the whole graph's ids.
         node_time: `[N]`, for all nodes.
         bounds: R + 1 ascending numbers: rank r holds the nodes `bounds[r]` to `bounds[r + 1] - 1`.
-        variant, options: `variant`, `bin_width` and `time_range`, as for `stamp_graph`.
+        variant: `"stamp"` or `"mag"`.
         group: The process group; by default all ranks.
+        **options: `bin_width` and `time_range`, as for `stamp_graph`.
+
+    Examples:
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        >>> graph = ShardedStampGraph(torch.tensor([[0], [1]]), torch.zeros(2), bounds=[0, 2])
+        >>> graph.aggregate(torch.tensor([2.0, 4.0]))
+        tensor([0., 2.])
+        >>> dist.destroy_process_group()
     """
 
     def __init__(
@@ -104,6 +127,12 @@ def stamp_aggregate_panels(x: Any, graph: StampGraph, out: Any, memory: int = 2*
         graph: From `stamp_graph`, on the device that is to do the work.
         out: `[num_targets, F]`, a tensor or an array such as `numpy.lib.format.open_memmap`'s.
         memory: Bytes for one panel of `x` and of `out` together.
+
+    Examples:
+        >>> graph = stamp_graph(torch.tensor([[0], [1]]), torch.zeros(2))
+        >>> stamp_aggregate_panels(torch.ones(2, 3), graph, torch.empty(2, 3), memory=16)
+        tensor([[0., 0., 0.],
+                [1., 1., 1.]])
     """
     if len(x.shape) != 2 or x.shape[0] < graph.num_sources:
         raise ValueError(f"x must have shape [{graph.num_sources}, F], got {list(x.shape)}")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import _checks, _csr
+from . import _batch, _checks, _csr
 from ._backend import accumulator, cast
 from ._gather import gather
-from ._library import untraced
-from ._norm import normalise
+from ._library import may_be_transformed, refuse_derivatives, untraced
+from ._norm import NORMS, normalise
 from .graph import SnapshotGraph, Weights
 
 
@@ -42,25 +42,32 @@ def _join(
 
 def _with_loops(
     row: Tensor, source: Tensor, target: Tensor, shape: tuple[int, int]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Leaves each node one loop. As in PyG, the last loop given for it supplies the weight."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Leaves each node one loop. As in PyG, the last loop given for it supplies the weight.
+
+    Returns each edge's row, source and origin, and the numbers of the loops that were replaced.
+    """
     origin, is_loop = _csr.edge_numbers(row), source == target
     every = torch.arange(shape[0] * shape[1], dtype=torch.int32, device=row.device)
-    loop_origin = torch.full_like(every, row.shape[0])
+    loop_origin, replaced = torch.full_like(every, row.shape[0]), origin[:0]
     if is_loop.any():
         loops, keep = origin[is_loop], ~is_loop
         loop_origin.scatter_reduce_(0, row[loops].long(), loops, "amax", include_self=False)
+        replaced = loops[loop_origin[row[loops]] != loops]
         row, source, origin = row[keep], source[keep], origin[keep]
     _checks.count("the number of edges and loops", row.shape[0] + every.shape[0])
     nodes = every[: shape[1]].repeat(shape[0])
-    return torch.cat([row, every]), torch.cat([source, nodes]), torch.cat([origin, loop_origin])
+    origin = torch.cat([origin, loop_origin])
+    return torch.cat([row, every]), torch.cat([source, nodes]), origin, replaced
 
 
-def _in_graph_order(edge_weight: Tensor, origin: Tensor) -> Tensor:
-    return torch.nn.functional.pad(edge_weight, (0, 1), value=1).index_select(0, origin)
+def in_graph_order(values: Tensor, origin: Tensor, added: float = 1) -> Tensor:
+    """The caller's `[E, ...]` for each edge of the graph, with `added` for each added loop."""
+    return torch.cat([values, values.new_full((1, *values.shape[1:]), added)]).index_select(
+        0, origin
+    )
 
 
-@untraced
 def snapshot_graph(
     edge_indices: Sequence[Tensor] | Tensor,
     num_nodes: int,
@@ -77,19 +84,43 @@ def snapshot_graph(
         edge_indices: T tensors `[2, E_t]`, sources then targets; or one `[2, E]` with `snapshot`.
         num_nodes: N, the same in every snapshot.
         edge_weights: Fixed weights, laid out as the edges are. Learned ones go to `snapshot_spmm`.
-        norm: None; `"mean"`, which divides by the target's sum of weights; or `"gcn"`, which
-            divides by the root of that sum at both ends.
+        norm: None; `"mean"`, which divides by the target's sum of weights; `"gcn"`, which
+            divides by the root of that sum at both ends; or `"cheb"` and `"cheb_rw"`, which
+            give L - I for the symmetric and the random-walk Laplacian L of PyG's `ChebConv`.
         self_loops: Leave each node exactly one loop in each snapshot, as PyG's `gcn_norm` does.
         snapshot: `[E]`, each edge's snapshot number.
         num_snapshots: T, if the last snapshots of the flat form may be empty.
 
-    >>> graph = snapshot_graph([torch.tensor([[0], [1]]), torch.tensor([[1], [0]])], num_nodes=2)
-    >>> graph.num_snapshots, graph.num_edges
-    (2, 2)
+    Examples:
+        >>> graph = snapshot_graph([torch.tensor([[0], [1]]), torch.tensor([[1], [0]])], 2)
+        >>> graph.num_snapshots, graph.num_edges
+        (2, 2)
     """
+    for weight in edge_weights if isinstance(edge_weights, Sequence) else [edge_weights]:
+        if isinstance(weight, Tensor):
+            refuse_derivatives(
+                weight,
+                "edge_weights needs a derivative, but a prepared graph's weights are fixed: "
+                "pass learned weights to snapshot_spmm as edge_weight",
+            )
+    return _prepare(
+        edge_indices, num_nodes, edge_weights, norm, self_loops, snapshot, num_snapshots
+    )
+
+
+@untraced
+def _prepare(
+    edge_indices: Sequence[Tensor] | Tensor,
+    num_nodes: int,
+    edge_weights: Sequence[Tensor] | Tensor | None,
+    norm: str | None,
+    self_loops: bool,
+    snapshot: Tensor | None,
+    num_snapshots: int | None,
+) -> SnapshotGraph:
     num_nodes = _checks.count("num_nodes", num_nodes)
-    if norm not in (None, "mean", "gcn"):
-        raise ValueError(f"norm must be None, 'mean' or 'gcn', got {norm!r}")
+    if norm is not None and norm not in NORMS:
+        raise ValueError(f"norm must be None or one of {NORMS}, got {norm!r}")
     if isinstance(edge_indices, Tensor):
         if snapshot is None:
             raise ValueError("a single edge_index needs snapshot=; otherwise pass a list of them")
@@ -118,35 +149,27 @@ def snapshot_graph(
         _checks.shape("edge_weights", given, edges.shape[1])
         _checks.device("edge_weights", given, "edge_index", edges.device)
         _checks.finite("edge_weights", given)
-        if given.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                "edge_weights requires a gradient, but a prepared graph's weights are fixed: "
-                "pass learned weights to snapshot_spmm as edge_weight"
-            )
 
     device, shape = edges.device, (length, num_nodes)
     home = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
-    source, target = edges.to(home, torch.int32)
-    row = torch.add(target, snapshot.to(home, torch.int32), alpha=num_nodes)
+    source, target = _checks.plain(edges).to(home, torch.int32)
+    snapshot = _checks.plain(snapshot).to(home, torch.int32)
+    row = torch.add(target, snapshot, alpha=num_nodes)
     if self_loops:
-        row, source, origin = _with_loops(row, source, target, shape)
+        row, source, origin, replaced = _with_loops(row, source, target, shape)
     else:
-        origin = _csr.edge_numbers(row)
+        origin, replaced = _csr.edge_numbers(row), row[:0]
     ptr, col, origin = _csr.sort_edges(row, source, origin, length * num_nodes)
     csr = _csr.plan(ptr, col)
     row, row_t = _csr.pairs_of(csr, *shape)
     ptr_t, col_t, position = _csr.sort_edges(
         row_t, row - row_t + col, _csr.edge_numbers(row), length * num_nodes
     )
-    weight = None if given is None else _in_graph_order(given.to(home).double(), origin)
-    if norm is not None:
-        weight = torch.ones_like(col, dtype=torch.float64) if weight is None else weight
-        weight = normalise(weight, csr, shape, norm, "edge_weights")
-    return SnapshotGraph(
-        csr,
-        _csr.plan(ptr_t, col_t),
-        None if weight is None else Weights.of(weight),
-        None if weight is None else Weights.of(weight.index_select(0, position)),
+    graph = SnapshotGraph._of(
+        _csr=csr,
+        _csr_t=_csr.plan(ptr_t, col_t),
+        _weights=None,
+        _weights_t=None,
         num_edges=edges.shape[1],
         num_snapshots=length,
         num_nodes=num_nodes,
@@ -154,20 +177,40 @@ def snapshot_graph(
         self_loops=bool(self_loops),
         _origin=origin,
         _position=position,
-    ).to(device)
+        _replaced=torch.stack([replaced, snapshot[replaced]]),
+    )
+    if given is None and norm is None:
+        return graph.to(device)
+    if given is None:
+        weight = torch.ones_like(col, dtype=torch.float64)
+    else:
+        weight = in_graph_order(given.to(home).double(), origin)
+    weight = normalise(weight, graph, "edge_weights")
+    weights = {"_weights": Weights.of(weight), "_weights_t": Weights.of(weight[position])}
+    return graph._of(**vars(graph) | weights).to(device)
 
 
-def per_snapshot(name: str, value: Tensor, graph: SnapshotGraph, *axes: int | str) -> Tensor:
-    """Checks a `[T, N, *axes]` operand. One of `[N, *axes]` is shared by all T, with no copy."""
-    if not isinstance(graph, SnapshotGraph):
-        raise TypeError(f"graph must come from snapshot_graph, got {type(graph).__name__}")
-    _checks.tensor(name, value)
-    _checks.device(name, value, "the graph", graph.device)
-    if value.dim() == len(axes) + 1:
-        _checks.shape(name, value, graph.num_nodes, *axes)
-        return value.expand(graph.num_snapshots, *value.shape)
-    _checks.shape(name, value, graph.num_snapshots, graph.num_nodes, *axes)
-    return value
+def learned_weights(
+    edge_weight: Tensor, graph: SnapshotGraph, dtype: torch.dtype, validate: bool = True
+) -> Tensor:
+    """The caller's weights in the graph's order and under its norm, for features of `dtype`."""
+    _checks.tensor("edge_weight", edge_weight)
+    _checks.shape("edge_weight", edge_weight, graph.num_edges)
+    _checks.device("edge_weight", edge_weight, "the graph", graph.device)
+    weight = in_graph_order(edge_weight.to(accumulator(dtype)), graph._origin)
+    return normalise(weight, graph, "edge_weight", validate)
+
+
+def multiply(
+    x: Tensor, graph: SnapshotGraph, weight: Tensor | None, bias: Tensor | None = None
+) -> Tensor:
+    """`snapshot_spmm` of a checked `[T, N, F]`, with the graph's own or `learned_weights`."""
+    if weight is None:
+        return graph._gather(x, bias)
+    # Under a transform, `requires_grad` does not tell whether a gradient will be asked for.
+    needs_transpose = torch.is_grad_enabled() and (x.requires_grad or may_be_transformed())
+    weight_t = weight.index_select(0, graph._position) if needs_transpose else None
+    return gather(x, weight, weight_t, list(graph._csr), list(graph._csr_t), bias)
 
 
 def snapshot_spmm(
@@ -181,8 +224,8 @@ def snapshot_spmm(
     """`out[t, v] = sum of w * x[t, u]` over the edges u -> v of snapshot t.
 
     Args:
-        x: `[T, N, F]`, or `[N, F]` for features that all snapshots share.
-        graph: From `snapshot_graph`.
+        x: `[..., T, N, F]`, or `[N, F]` for features that all snapshots share.
+        graph: From `snapshot_graph`. A graph of one snapshot serves any T.
         edge_weight: `[E]`, in the caller's order, in place of the graph's own weights. It is
             normalised by the graph's `norm` on each call, and gets a gradient.
         bias: `[F]`, added to every row in the same pass.
@@ -190,27 +233,23 @@ def snapshot_spmm(
             Without the check, weights that it cannot take give NaN.
 
     Returns:
-        `[T, N, F]`, in the dtype of `x`.
+        `[..., T, N, F]`, in the dtype of `x`.
 
-    >>> graph = snapshot_graph([torch.tensor([[0], [1]]), torch.tensor([[1], [0]])], num_nodes=2)
-    >>> snapshot_spmm(torch.tensor([[3.0], [5.0]]), graph).squeeze(2)
-    tensor([[0., 3.],
-            [5., 0.]])
+    Examples:
+        >>> graph = snapshot_graph([torch.tensor([[0], [1]]), torch.tensor([[1], [0]])], 2)
+        >>> snapshot_spmm(torch.tensor([[3.0], [5.0]]), graph).squeeze(2)
+        tensor([[0., 3.],
+                [5., 0.]])
     """
-    x = per_snapshot("x", x, graph, "F")
+    x = _batch.per_snapshot("x", x, graph, "F")
     if bias is not None:
         _checks.companion("bias", bias, "x", x)
-        _checks.shape("bias", bias, x.shape[2])
+        _checks.shape("bias", bias, x.shape[-1])
         bias = cast(bias, x.dtype)
-    if edge_weight is None:
-        return graph._gather(x, bias)
-    _checks.tensor("edge_weight", edge_weight)
-    _checks.shape("edge_weight", edge_weight, graph.num_edges)
-    _checks.device("edge_weight", edge_weight, "the graph", graph.device)
-    weight = _in_graph_order(edge_weight.to(accumulator(x.dtype)), graph._origin)
-    if graph.norm is not None:
-        shape = graph.num_snapshots, graph.num_nodes
-        weight = normalise(weight, graph._csr, shape, graph.norm, "edge_weight", validate)
-    needs_transpose = x.requires_grad and torch.is_grad_enabled()
-    weight_t = weight.index_select(0, graph._position) if needs_transpose else None
-    return gather(x, weight, weight_t, list(graph._csr), list(graph._csr_t), bias)
+    weight = None if edge_weight is None else learned_weights(edge_weight, graph, x.dtype, validate)
+    if x.dim() == 3:
+        return multiply(x, graph, weight, bias)
+    batch = x.shape[:-3]
+    bias = None if bias is None else _batch.fold(bias, batch, rank=1, axis=0)
+    out = multiply(_batch.fold(x, batch, rank=3, axis=2), graph, weight, bias)
+    return _batch.unfold_snapshots(out, batch, x.shape[-1])

@@ -1,17 +1,21 @@
 """SILD's spectral filter (Eq. 2 to 6): Fourier transform, learned mask and inverse in one pass."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from . import _backend, _checks, _cpu_tiles, reference
+from . import _backend, _batch, _checks, _cpu_tiles, reference
 from ._backend import accumulator, cast
 from ._spectral_ops import apply_filter, apply_mask, kernels
 
 
 def _check_signal(h: Tensor) -> None:
     _checks.tensor("h", h)
-    _checks.shape("h", h, "T", "N", "D")
-    if h.shape[0] == 0:
+    if h.dim() < 3:
+        _checks.shape("h", h, "...", "T", "N", "D")
+    if h.shape[-3] == 0:
         raise ValueError(f"h must hold at least one snapshot, got shape {list(h.shape)}")
 
 
@@ -19,12 +23,21 @@ def _parameters(h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: 
     _check_signal(h)
     for name, value in (("w1", w1), ("b1", b1), ("w2", w2), ("b2", b2)):
         _checks.companion(name, value, "h", h)
-    _checks.shape("w1", w1, "hidden", 2 * h.shape[2])
+    _checks.shape("w1", w1, "hidden", 2 * h.shape[-1])
     _checks.shape("b1", b1, w1.shape[0])
     _checks.shape("w2", w2, 1, w1.shape[0])
     _checks.shape("b2", b2, 1)
     _checks.positive("tau", tau)
     return [cast(value, accumulator(h.dtype)) for value in (w1, b1, w2, b2)]
+
+
+def _in_batch(op: Callable[..., Any], h: Tensor, *others: Any) -> Any:
+    """Calls `op` with the members of the batch as more nodes."""
+    batch, nodes = h.shape[:-3], h.shape[-2]
+    out = op(_batch.fold(h, batch, rank=3, axis=1), *others)
+    if isinstance(out, Tensor):
+        return _batch.unfold(out, batch, 1, nodes)
+    return tuple(_batch.unfold(part, batch, 1, nodes) for part in out)
 
 
 def _fused(h: Tensor, hidden: int, window: int) -> bool:
@@ -53,21 +66,27 @@ def spectral_filter(
     `h_inv = irfft(sigmoid(M / tau) * Z)` and `h_var = h - h_inv`.
 
     Args:
-        h: `[T, N, D]`.
-        w1, b1, w2, b2: `[hidden, 2 * D]`, `[hidden]`, `[1, hidden]` and `[1]`, as in `nn.Linear`.
+        h: `[..., T, N, D]`.
+        w1: `[hidden, 2 * D]`, as in `nn.Linear`.
+        b1: `[hidden]`.
+        w2: `[1, hidden]`.
+        b2: `[1]`.
         tau: The mask's temperature.
         window: Makes the filter causal: `out[t]` is the last sample of the filter applied to the
             `window` snapshots that end at t, with zeros before the first.
 
     Returns:
-        `h_inv` and `h_var`, both `[T, N, D]` in the dtype of `h`.
+        `h_inv` and `h_var`, both in the shape and dtype of `h`.
 
-    >>> h, w1, w2 = torch.full((4, 1, 1), 6.0), torch.zeros(3, 2), torch.zeros(1, 3)
-    >>> h_inv, h_var = spectral_filter(h, w1, torch.zeros(3), w2, torch.zeros(1))
-    >>> h_inv.flatten()
-    tensor([3., 3., 3., 3.])
+    Examples:
+        >>> h, w1, w2 = torch.full((4, 1, 1), 6.0), torch.zeros(3, 2), torch.zeros(1, 3)
+        >>> h_inv, h_var = spectral_filter(h, w1, torch.zeros(3), w2, torch.zeros(1))
+        >>> h_inv.flatten()
+        tensor([3., 3., 3., 3.])
     """
     parameters = _parameters(h, w1, b1, w2, b2, tau)
+    if h.dim() > 3:
+        return _in_batch(spectral_filter, h, w1, b1, w2, b2, tau, window)
     size = 0 if window is None else _checks.count("window", window, 1)
     if w1.shape[0] and _fused(h, w1.shape[0], size):
         return apply_filter(h, *parameters, float(tau), size, False)
@@ -79,14 +98,19 @@ def spectral_split(
 ) -> tuple[Tensor, Tensor]:
     """`spectral_filter` without the inverse transform: the two masked spectra (Eq. 5).
 
-    Returns:
-        `z_inv` and `z_var`, both `[K, N, D]`: complex128 if `h` is float64, else complex64.
+    It takes the arguments of `spectral_filter`, except `window`.
 
-    >>> h, w1, w2 = torch.full((4, 1, 1), 6.0), torch.zeros(3, 2), torch.zeros(1, 3)
-    >>> spectral_split(h, w1, torch.zeros(3), w2, torch.zeros(1))[0].abs().round().flatten()
-    tensor([6., 0., 0.])
+    Returns:
+        `z_inv` and `z_var`, both `[..., K, N, D]`: complex128 if `h` is float64, else complex64.
+
+    Examples:
+        >>> h, w1, w2 = torch.full((4, 1, 1), 6.0), torch.zeros(3, 2), torch.zeros(1, 3)
+        >>> spectral_split(h, w1, torch.zeros(3), w2, torch.zeros(1))[0].abs().round().flatten()
+        tensor([6., 0., 0.])
     """
     parameters = _parameters(h, w1, b1, w2, b2, tau)
+    if h.dim() > 3:
+        return _in_batch(spectral_split, h, w1, b1, w2, b2, tau)
     if w1.shape[0] and _fused(h, w1.shape[0], 0):
         z_inv, z_var = apply_filter(h, *parameters, float(tau), 0, True)
         return torch.view_as_complex(z_inv), torch.view_as_complex(z_var)
@@ -97,21 +121,28 @@ def spectral_mask(h: Tensor, mask: Tensor) -> Tensor:
     """`irfft(mask * rfft(h, dim=0), n=T, dim=0)` with the caller's own real mask.
 
     Args:
-        h: `[T, N, D]`.
+        h: `[..., T, N, D]`.
         mask: Three axes that broadcast to `[K, N, D]`.
 
-    >>> h = torch.tensor([1.0, 3.0, 1.0, 3.0]).view(4, 1, 1)
-    >>> spectral_mask(h, torch.tensor([1.0, 0.0, 0.0]).view(3, 1, 1)).flatten()
-    tensor([2., 2., 2., 2.])
+    Returns:
+        The shape and dtype of `h`.
+
+    Examples:
+        >>> h = torch.tensor([1.0, 3.0, 1.0, 3.0]).view(4, 1, 1)
+        >>> spectral_mask(h, torch.tensor([1.0, 0.0, 0.0]).view(3, 1, 1)).flatten()
+        tensor([2., 2., 2., 2.])
     """
     _check_signal(h)
     _checks.companion("mask", mask, "h", h)
-    full = [h.shape[0] // 2 + 1, h.shape[1], h.shape[2]]
+    full = [h.shape[-3] // 2 + 1, *h.shape[-2:]]
     if mask.dim() != 3 or any(n != 1 and n != m for n, m in zip(mask.shape, full, strict=True)):
         raise ValueError(
             f"mask must have three axes that broadcast to [K, N, D] = {full}, got "
             f"{list(mask.shape)}; one value per frequency is mask.view(-1, 1, 1)"
         )
+    if h.dim() > 3:
+        shared = mask if mask.shape[1] == 1 else _batch.fold(mask, h.shape[:-3], rank=3, axis=1)
+        return _in_batch(spectral_mask, h, shared)
     if _fused(h, 0, 0):
         return apply_mask(h, cast(mask, accumulator(h.dtype)))
     return reference.spectral_mask(h, mask)

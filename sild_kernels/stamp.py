@@ -17,6 +17,7 @@ from .graph import StampGraph, Weights
 
 def _read(edge_index: Tensor, node_time: Tensor | None, variant: str, **options: Any) -> StampEdges:
     _checks.index_pairs("edge_index", edge_index)
+    edge_index = _checks.plain(edge_index)
     if _csr.needs_host(edge_index):
         edge_index, node_time = edge_index.cpu(), None if node_time is None else node_time.cpu()
         options = {k: v.cpu() if isinstance(v, Tensor) else v for k, v in options.items()}
@@ -25,21 +26,20 @@ def _read(edge_index: Tensor, node_time: Tensor | None, variant: str, **options:
 
 @untraced
 def _weigh_once(
-    x: Tensor,
+    dtype: torch.dtype,
     edge_index: Tensor,
     node_time: Tensor | None,
     variant: str,
     validate: bool,
     **options: Any,
 ) -> tuple[StampEdges, Weighed]:
-    """The edges, and their weights on the device of `x`."""
-    _checks.index_pairs("edge_index", edge_index)
-    _checks.device("x", x, "edge_index", edge_index.device)
-    edges = _read(edge_index, node_time, variant, **{"num_sources": x.shape[0], **options})
-    weighed = weigh(edges, accumulator(x.dtype), validate=validate)
-    if _csr.needs_host(x):
-        csr = _csr.Csr(*(each.to(x.device) for each in weighed.csr))
-        weighed = Weighed(csr, weighed.row.to(x.device), weighed.weight.to(x.device))
+    """The edges, and their weights for features of `dtype`."""
+    edges = _read(edge_index, node_time, variant, **options)
+    weighed = weigh(edges, accumulator(dtype), validate=validate)
+    if _csr.needs_host(edge_index):
+        device = edge_index.device
+        csr = _csr.Csr(*(each.to(device) for each in weighed.csr))
+        weighed = Weighed(csr, weighed.row.to(device), weighed.weight.to(device))
     return edges, weighed
 
 
@@ -73,9 +73,10 @@ def stamp_graph(
         time_range: `(t_min, t_max)` of the whole graph, for `"mag"`. It defaults to the extremes
             of `node_time`, and is required when the targets are not the sources.
 
-    >>> graph = stamp_graph(torch.tensor([[0, 1], [2, 2]]), torch.tensor([2019, 2020, 2020]))
-    >>> stamp_aggregate(torch.tensor([2.0, 4.0, 9.0]), graph)
-    tensor([0., 0., 3.])
+    Examples:
+        >>> graph = stamp_graph(torch.tensor([[0, 1], [2, 2]]), torch.tensor([2019, 2020, 2020]))
+        >>> stamp_aggregate(torch.tensor([2.0, 4.0, 9.0]), graph)
+        tensor([0., 0., 3.])
     """
     edges = _read(
         edge_index,
@@ -91,11 +92,11 @@ def stamp_graph(
     weighed = weigh(edges, torch.float64)
     ptr, col, weight = weighed.csr.ptr, weighed.csr.col, weighed.weight
     ptr_t, col_t, weight_t = _csr.sort_edges(col, weighed.row, weight, edges.num_sources)
-    return StampGraph(
-        _csr.plan(ptr, col),
-        _csr.plan(ptr_t, col_t),
-        Weights.of(weight),
-        Weights.of(weight_t),
+    return StampGraph._of(
+        _csr=_csr.plan(ptr, col),
+        _csr_t=_csr.plan(ptr_t, col_t),
+        _weights=Weights.of(weight),
+        _weights_t=Weights.of(weight_t),
         num_edges=col.shape[0],
         num_sources=edges.num_sources,
         num_targets=edges.num_targets,
@@ -115,13 +116,20 @@ def stamp_weights(
     validate: bool = True,
     **options: Any,
 ) -> Tensor:
-    """`[E]`: each edge's weight, in the caller's order. Takes the options of `stamp_graph`.
+    """`[E]`: each edge's weight, in the caller's order.
 
-    `dtype` is that of the result, and `validate` is as for `stamp_aggregate`.
+    Args:
+        edge_index: `[2, E]`, sources then targets.
+        node_time: `[N]`, the sources' times.
+        variant: `"stamp"` or `"mag"`.
+        dtype: That of the result, by default torch's.
+        validate: As for `stamp_aggregate`.
+        **options: As for `stamp_graph`.
 
-    >>> years = torch.tensor([2019, 2018, 2018, 2017, 2016, 2016])
-    >>> stamp_weights(torch.tensor([[0, 2, 3, 4, 5], [1, 1, 1, 1, 1]]), years)
-    tensor([0.2500, 0.2500, 0.2500, 0.1250, 0.1250])
+    Examples:
+        >>> years = torch.tensor([2019, 2018, 2018, 2017, 2016, 2016])
+        >>> stamp_weights(torch.tensor([[0, 2, 3, 4, 5], [1, 1, 1, 1, 1]]), years)
+        tensor([0.2500, 0.2500, 0.2500, 0.1250, 0.1250])
     """
     dtype = dtype or torch.get_default_dtype()
     if dtype not in _checks.FLOATS:
@@ -160,17 +168,20 @@ def stamp_aggregate(
     Args:
         x: `[N, ...]`, the sources' features.
         edge_index: `[2, E]`, or the result of `stamp_graph`, which then takes no other argument.
-        node_time, variant, options: As for `stamp_graph`. `variant` defaults to `"stamp"`.
+        node_time: `[N]`, the sources' times.
+        variant: `"stamp"`, the default, or `"mag"`.
         validate: Check the ids and times of an edge list, which synchronises with a GPU once.
             Without the check, a bad one makes every weight NaN there. The CPU always checks.
+        **options: As for `stamp_graph`.
 
     Returns:
         `[num_targets, ...]`, in the dtype of `x`.
 
-    >>> edge_index = torch.tensor([[0, 1, 2], [3, 3, 3]])
-    >>> years = torch.tensor([2019, 2020, 2020, 2020])
-    >>> stamp_aggregate(torch.tensor([8.0, 1.0, 3.0, 0.0]), edge_index, years)
-    tensor([0., 0., 0., 5.])
+    Examples:
+        >>> edge_index = torch.tensor([[0, 1, 2], [3, 3, 3]])
+        >>> years = torch.tensor([2019, 2020, 2020, 2020])
+        >>> stamp_aggregate(torch.tensor([8.0, 1.0, 3.0, 0.0]), edge_index, years)
+        tensor([0., 0., 0., 5.])
     """
     _checks.tensor("x", x)
     if x.dim() == 0:
@@ -187,7 +198,10 @@ def stamp_aggregate(
         out, same_nodes = graph._gather(rows[:-extra] if extra else rows), graph._same_nodes
     else:
         variant = "stamp" if variant is None else variant
-        edges, weighed = _weigh_once(x, edge_index, node_time, variant, validate, **options)
+        _checks.index_pairs("edge_index", edge_index)
+        _checks.device("x", x, "edge_index", edge_index.device)
+        options = {"num_sources": nodes, **options}
+        edges, weighed = _weigh_once(x.dtype, edge_index, node_time, variant, validate, **options)
         extra = _extra_rows(nodes, edges.num_sources, edges.open_sources)
         csr = weighed.csr
         out = edge_sum(rows, weighed.weight, weighed.row, csr.col, edges.num_targets, [*csr], True)

@@ -150,6 +150,116 @@ def test_dropout_of_a_targets_only_edge(sparse_device):
     assert_matches(dropped, expected(edge_list, (weights > 0) * 2), operands(2, 3), sparse_device)
 
 
+def by_edge(edge_list, slope, self_loops=False):
+    """Each edge's weight and the output, with one masked softmax over all edges of all rows."""
+    rows = torch.cat([edges + t * N for t, edges in enumerate(edge_list)], 1)
+    loops, given = torch.arange(len(edge_list) * N), rows[0] != rows[1]
+
+    def attend(x, score_src, score_dst, score_edge):
+        (u, v), own = rows, score_edge
+        if self_loops:
+            of_loops = own.new_zeros(len(loops), own.shape[1])
+            for edge in (~given).nonzero().flatten():  # The last one given stays.
+                of_loops = of_loops.index_copy(0, u[edge], own[edge, None])
+            u, v = torch.cat([rows[:, given], loops.expand(2, -1)], 1)
+            own = torch.cat([own[given], of_loops])
+        score = score_src.flatten(0, 1)[u] + score_dst.flatten(0, 1)[v] + own
+        score, into = torch.nn.functional.leaky_relu(score, slope), loops[:, None] == v
+        weights = (score.masked_fill(~into[..., None], -1e300).softmax(1) * into[..., None]).sum(0)
+        out = torch.einsum("ve,eh,ehc->vhc", into.double(), weights, x.flatten(0, 1)[u])
+        return out.view_as(x), weights
+
+    return attend
+
+
+def with_edge_scores(edge_list, heads, channels):
+    count = sum(edges.shape[1] for edges in edge_list)
+    return operands(heads, channels) | {"score_edge": torch.randn(count, heads)}
+
+
+@pytest.mark.parametrize(
+    ("heads", "channels", "slope", "dtype"),
+    [
+        (1, 16, 0.2, torch.float32),
+        (3, 5, 0.0, torch.float32),
+        (20, 1, 1.5, torch.float32),
+        (2, 132, 0.01, torch.float32),
+        *((3, 8, 0.5, dtype) for dtype in DTYPES[1:]),
+    ],
+)
+@pytest.mark.parametrize("make", [snapshots, sparse_snapshots])
+def test_edge_scores_and_other_slopes(sparse_device, make, heads, channels, slope, dtype):
+    edge_list, self_loops = make(), heads == 3
+    graph = sk.snapshot_graph(edge_list, N, self_loops=self_loops).to(sparse_device)
+    assert_matches(
+        lambda x, s, d, e: sk.snapshot_attention(
+            x, s, d, graph, negative_slope=slope, score_edge=e
+        ),
+        lambda *a: by_edge(edge_list, slope, self_loops)(*a)[0],
+        with_edge_scores(edge_list, heads, channels),
+        sparse_device,
+        dtype,
+    )
+
+
+def test_another_slope_alone(sparse_device):
+    edge_list = snapshots()
+    graph = sk.snapshot_graph(edge_list, N).to(sparse_device)
+    assert_matches(
+        lambda *a: sk.snapshot_attention(*a, graph, negative_slope=0.7),
+        lambda *a: by_edge(edge_list, 0.7)(*a, 0)[0],
+        operands(2, 4),
+        sparse_device,
+    )
+
+
+@pytest.mark.parametrize("self_loops", [False, True])
+def test_the_weights_returned_and_their_gradients(sparse_device, self_loops):
+    edge_list = snapshots()
+    graph = sk.snapshot_graph(edge_list, N, self_loops=self_loops).to(sparse_device)
+
+    def ours(x, src, dst, edge):
+        return sk.snapshot_attention(x, src, dst, graph, score_edge=edge, return_weights=True)
+
+    def joined(op):
+        return lambda *a: torch.cat([each.flatten() for each in op(*a)])
+
+    exact, inputs = by_edge(edge_list, 0.2, self_loops), with_edge_scores(edge_list, 2, 3)
+    assert_matches(joined(ours), joined(exact), inputs, sparse_device)
+
+
+@pytest.mark.parametrize(("heads", "channels"), [(1, 40), (5, 2)])
+def test_dropout_is_in_the_weights_and_in_the_edges_gradient(sparse_device, heads, channels):
+    edge_list = snapshots()
+    graph = sk.snapshot_graph(edge_list, N).to(sparse_device)
+    inputs = with_edge_scores(edge_list, heads, channels).values()
+    x, src, dst, edge = inputs = [each.to(sparse_device).requires_grad_() for each in inputs]
+    out, weights = sk.snapshot_attention(
+        x, src, dst, graph, 0.25, score_edge=edge, return_weights=True
+    )
+    assert (weights == 0).float().mean() == pytest.approx(0.25, abs=0.06)
+    (u, v), t = graph.edges()
+    summed = torch.zeros_like(x).index_put((t, v), weights[..., None] * x[t, u], accumulate=True)
+    assert_close(out, summed, "out")
+    grads = [torch.autograd.grad(each, inputs, x, retain_graph=True) for each in (out, summed)]
+    for number, pair in enumerate(zip(*grads, strict=True)):
+        assert_close(*pair, f"gradient {number}")
+
+
+def test_an_edge_score_of_minus_infinity_masks_the_edge(sparse_device):
+    graph = sk.snapshot_graph([torch.tensor([[0, 1, 0, 1, 2], [0, 0, 1, 1, 2]])], 3)
+    x, zeros = torch.tensor([2.0, 4, 8]).view(3, 1, 1), torch.zeros(3, 1)
+    edge = torch.tensor([-torch.inf, 0, -torch.inf, -torch.inf, -torch.inf])[:, None]
+    x, zeros, graph, edge = (each.to(sparse_device) for each in (x, zeros, graph, edge))
+    out, weights = sk.snapshot_attention(
+        x, zeros, zeros, graph, score_edge=edge.requires_grad_(), return_weights=True
+    )
+    (out.sum() + weights.square().sum()).backward()
+    assert out.flatten().tolist() == [4, 0, 0]
+    assert weights.flatten().tolist() == [0, 1, 0, 0, 0]
+    assert not edge.grad.any()
+
+
 def test_hubs_give_the_same_bits(sparse_device):
     graph = sk.snapshot_graph(snapshots(), N).to(sparse_device)
     inputs = [each.to(sparse_device).requires_grad_() for each in operands(2, 8).values()]
@@ -209,6 +319,8 @@ def test_second_derivatives_raise():
         ({"score_src": torch.ones(3, N, 3)}, r"score_src must have shape \[3, 12, 2\]"),
         ({"score_dst": torch.ones(3, N, 2).double()}, "score_dst has dtype torch.float64"),
         ({"x": torch.ones(2, N, 2, 4)}, r"x must have shape \[3, 12, H, C\]"),
+        ({"negative_slope": -1}, "negative_slope.*-1"),
+        ({"score_edge": torch.ones(3, 2)}, r"score_edge must have shape \[640, 2\]"),
         ({"dropout": 1.5}, "dropout.*1.5"),
         ({"graph": torch.ones(2, 3)}, "graph must come from snapshot_graph"),
     ],

@@ -14,8 +14,9 @@ from support import ROOT, assert_close, random_edges
 pytest.importorskip("torch_geometric")
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData, TemporalData
+from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.loader import NeighborLoader, NodeLoader
-from torch_geometric.nn import GraphConv, SAGEConv
+from torch_geometric.nn import GraphConv, HeteroConv, SAGEConv, to_hetero, to_hetero_with_bases
 from torch_geometric.sampler import BaseSampler, SamplerOutput
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
@@ -64,6 +65,14 @@ def loader(data, fan_out, **options):
     if WITH_PYG_LIB or WITH_TORCH_SPARSE:
         return NeighborLoader(data, [fan_out], batch_size=3, **options)
     return NodeLoader(data, OneHop(data.edge_index, fan_out), batch_size=3, **options)
+
+
+def test_stamp_conv_runs_without_pyg():
+    code = """import sys; sys.modules["torch_geometric"] = None
+import copy, torch; from sild_kernels.nn import StampConv
+conv = copy.deepcopy(StampConv(3, 4))
+print(len(conv(torch.ones(2, 3), torch.tensor([[0], [1]]), torch.zeros(2))))"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"2"
 
 
 def test_pyg_stays_optional():
@@ -118,6 +127,7 @@ def test_batches_with_all_neighbours_match_the_whole_graph(variant):
 
 
 @variants
+@pytest.mark.filterwarnings("ignore:a batch has as many edges as nodes")
 def test_transform_weighs_each_sampled_batch(variant):
     conv, pyg = StampConv(5, 4, variant, time_range=SPAN), GraphConv(5, 4)
     pyg.lin_rel.load_state_dict(conv.lin_l.state_dict())
@@ -226,6 +236,152 @@ def test_snapshot_graph_from_every_container():
         assert_close(sk.snapshot_spmm(x, graph), dense.sign() @ x, "unweighted")
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 1), (2, 3)])
+def test_one_number_in_edge_attr_is_a_weight(shape):
+    attr = torch.tensor([5.0, 7.0]).view(2, 1).expand(2, shape[-1] if shape[1:] else 1)
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), edge_attr=attr.reshape(shape))
+    data.num_nodes = 3
+    out = sk.snapshot_spmm(torch.ones(3, 1), snapshot_graph_from([data]))
+    assert out.flatten().tolist() == ([0, 1, 1] if shape == (2, 3) else [0, 5, 7])
+
+
+def as_many_edges_as_nodes(name="time"):
+    edges = torch.tensor([[1, 2, 3, 0], [0, 0, 0, 1]])
+    return Data(edge_index=edges, num_nodes=4, **{name: torch.tensor([5, 5, 6, 7])})
+
+
+@pytest.mark.parametrize(("per", "twelfths"), [("edge", [3, 3, 6, 12]), ("node", [4, 4, 4, 12])])
+def test_whose_times_they_are_when_the_count_cannot_tell(per, twelfths):
+    data, taught = as_many_edges_as_nodes(), StampWeights()
+    taught(Data(edge_index=STAR, num_nodes=6, time=YEARS if per == "node" else YEARS[1:]))
+    named = StampWeights()(as_many_edges_as_nodes(f"{per}_time"))
+    for out in (StampWeights(per=per)(data), taught(data), named):
+        assert (12 * out.edge_weight).tolist() == twelfths
+    summed = sk.stamp_aggregate(12 * torch.eye(4), stamp_graph_from(data, per=per))
+    assert summed[0, 1:].tolist() == twelfths[:3]
+
+
+def test_a_first_batch_with_as_many_edges_as_nodes_only_warns():
+    batch = as_many_edges_as_nodes("year").update({"n_id": torch.arange(4)})
+    with pytest.warns(UserWarning, match="year was taken to be the nodes'"):
+        assert (3 * StampWeights()(batch).edge_weight).tolist() == [1, 1, 1, 3]
+
+
+def test_pygs_index_types_serve_as_plain_tensors():
+    edges, x = EdgeIndex(STAR), torch.eye(6)
+    assert (8 * sk.stamp_aggregate(x, edges, YEARS)[1, STAR[0]]).tolist() == EIGHTHS["stamp"]
+    assert torch.equal(sk.edge_dot(x, x + 1, edges), sk.edge_dot(x, x + 1, STAR))
+    graph = sk.snapshot_graph(edges, 6, snapshot=edges[1])
+    assert sk.snapshot_spmm(x, graph)[1, 1].tolist() == [1, 0, 1, 1, 1, 1]
+    loss = [sk.invariance_loss(x[1:], x, target) for target in (edges[0], STAR[0])]
+    assert loss[0] == loss[1]
+
+
+@pytest.mark.parametrize("batch", [(3,), (40,), (2, 3)])
+@pytest.mark.parametrize("outputs", [2, 7])
+@pytest.mark.parametrize("form", ["node_time", "edge_time", "cached", "prepared"])
+def test_a_batch_of_features_is_as_in_sage(batch, outputs, form):
+    data, sage = papers(), SAGEConv(5, outputs)
+    conv, time = StampConv(5, outputs, cached=form == "cached"), torch.zeros(40)
+    conv.load_state_dict(sage.state_dict())
+    x, edges = torch.randn(*batch, 40, 5), data.edge_index
+    if form == "edge_time":
+        out = conv(x, edges, edge_time=time[edges[0]])
+    else:
+        out = conv(x, sk.stamp_graph(edges, time)) if form == "prepared" else conv(x, edges, time)
+    assert_close(out, sage(x, edges), "out")
+    assert out.is_contiguous()
+
+
+class Net(torch.nn.Module):
+    """With a `SAGEConv` as `first`, the model that a `StampConv` should equal at equal times."""
+
+    def __init__(self, first):
+        super().__init__()
+        self.first, self.second = first, SAGEConv(4, 2)
+
+    def forward(self, x, edge_index, time):
+        times = [time] if isinstance(self.first, StampConv) else []
+        return self.second(self.first(x, edge_index, *times).tanh(), edge_index)
+
+
+def library():
+    """Papers, all of one year, and authors, who have none."""
+    data = HeteroData(paper={"x": torch.randn(9, 5), "time": torch.full((9,), 2018)})
+    data["author"].x = torch.randn(7, 5)
+    for source in data.node_types:
+        for target in data.node_types:
+            sizes = data[source].num_nodes, data[target].num_nodes
+            data[source, "to", target].edge_index = random_edges(*sizes, 20)
+    return data
+
+
+@variants
+@pytest.mark.filterwarnings("ignore:StampConv got no node_time")
+def test_to_hetero_is_as_with_sage(variant):
+    data, stamp = library(), StampConv((-1, -1), 4, variant, time_range=SPAN)
+    ours, sage = (to_hetero(Net(first), data.metadata()) for first in (stamp, SAGEConv(5, 4)))
+    ours.load_state_dict(sage.state_dict())
+    out, expected = (m(data.x_dict, data.edge_index_dict, data.time_dict) for m in (ours, sage))
+    assert list(out) == ["paper", "author"]
+    for kind in out:
+        assert_close(out[kind], expected[kind], kind)
+
+
+def test_message_hooks_apply_as_to_hetero_with_bases_needs():
+    data = library()
+    for store in data.node_stores:  # It joins the types' attributes as columns.
+        store.time = torch.full((store.num_nodes, 1), 2018)
+    models = (Net(StampConv(5, 4)), Net(SAGEConv(5, 4)))
+    ours, sage = (to_hetero_with_bases(model, data.metadata(), 2) for model in models)
+    ours.load_state_dict(sage.state_dict())
+    out, expected = (m(data.x_dict, data.edge_index_dict, data.time_dict) for m in (ours, sage))
+    assert_close(out["paper"], expected["paper"], "out")
+
+
+def test_hetero_conv_alone_and_among_other_layers():
+    data = library()
+    relations, inputs = data.edge_types, (data.x_dict, data.edge_index_dict)
+    sage = HeteroConv({relation: SAGEConv(5, 4) for relation in relations})
+    ours = HeteroConv({relation: StampConv(5, 4) for relation in relations})
+    mixed = HeteroConv({r: (StampConv if r[0] == "paper" else SAGEConv)(5, 4) for r in relations})
+    for model in (ours, mixed):
+        model.load_state_dict(sage.state_dict())
+    with pytest.warns(UserWarning, match="plain mean"):  # of the authors among themselves
+        outs = [ours(*inputs, data.time_dict), ours(*inputs, node_time_dict=data.time_dict)]
+    times = {relation: data["paper"].time for relation in relations if relation[0] == "paper"}
+    for out in [*outs, mixed(*inputs, times), mixed(*inputs, node_time_dict=times)]:
+        for kind, expected in sage(*inputs).items():
+            assert_close(out[kind], expected, kind)
+
+
+def explain(model, data, time):
+    torch.manual_seed(1)
+    how = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    explainer = Explainer(model, GNNExplainer(epochs=5), "model", how, edge_mask_type="object")
+    return explainer(data.x, data.edge_index, index=2, time=time).edge_mask
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_explainer_scores_edges_as_with_sage(cached):
+    data, ours, sage = papers(), Net(StampConv(5, 4, cached=cached)), Net(SAGEConv(5, 4))
+    ours.load_state_dict(sage.state_dict())
+    masks = [explain(model, data, data.year * 0) for model in (ours, sage)]
+    assert_close(*masks, "edge mask")
+    assert masks[0][data.edge_index[1] != 2].any()  # Only the first layer reads these.
+
+
+def test_an_edge_mask_scales_stamps_weights():
+    from torch_geometric.explain.algorithm.utils import set_masks
+
+    conv, mask = StampConv(6, 6, root_weight=False, bias=False), torch.tensor([1, 0, 0.5, 1, 2])
+    conv.load_state_dict({"lin_l.weight": 8 * torch.eye(6)})
+    set_masks(conv, mask, STAR, apply_sigmoid=False)
+    assert conv(torch.eye(6), STAR, YEARS)[1, STAR[0]].tolist() == [2, 0, 1, 1, 2]
+    with pytest.raises(ValueError, match="need edge_index"):
+        conv(torch.eye(6), sk.stamp_graph(STAR, YEARS))
+
+
 STEPS = torch.arange(2000)
 
 
@@ -234,7 +390,16 @@ STEPS = torch.arange(2000)
     [
         (lambda: StampConv(2, 2, "mag"), "time_range"),
         (lambda: StampWeights(variant="mag"), "time_range"),
-        (lambda: StampConv(2, 2)(torch.ones(6, 2), STAR), "needs node_time"),
+        (
+            lambda: StampConv(2, 2)(torch.ones(6, 2), 3 * adj_t(STAR, 6, 6), YEARS),
+            "value 3.*pass edge_index",
+        ),
+        (lambda: stamp_graph_from(3 * adj_t(STAR, 6, 6), YEARS), "value 3.*pass edge_index"),
+        (lambda: stamp_graph_from(adj_t(STAR, 6, 6), edge_time=YEARS[1:]), "CSR or coalesced"),
+        (lambda: StampConv(2, 2)(torch.ones(6, 2), STAR, YEARS, (6, 2)), "6 rows for the targets"),
+        (lambda: StampWeights()(as_many_edges_as_nodes()), "per='node' or per='edge'"),
+        (lambda: stamp_graph_from(as_many_edges_as_nodes()), "per='node' or per='edge'"),
+        (lambda: snapshot_graph_from(as_many_edges_as_nodes()), "set data.edge_time"),
         (lambda: StampConv(2, 2)(torch.ones(6, 2), sk.stamp_graph(STAR, YEARS, "mag")), "variant"),
         (lambda: StampWeights()(Data(edge_index=STAR, num_nodes=6)), "time_attr"),
         (lambda: StampWeights("yaer")(HeteroData(paper={"year": YEARS})), "yaer"),

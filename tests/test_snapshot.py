@@ -178,8 +178,8 @@ def test_bad_graphs_are_named(change, message):
 
 def test_bad_operands_are_named():
     graph = sk.snapshot_graph([ONE], 2)
-    with pytest.raises(ValueError, match=r"x must have shape \[1, 2, F\], got \[2, 2, 3\]"):
-        sk.snapshot_spmm(torch.ones(2, 2, 3), graph)
+    with pytest.raises(ValueError, match=r"x must have shape \[3, 2, F\], got \[2, 2, 3\]"):
+        sk.snapshot_spmm(torch.ones(2, 2, 3), sk.snapshot_graph([ONE] * 3, 2))
     with pytest.raises(ValueError, match="x is on meta but the graph is on cpu"):
         sk.snapshot_spmm(torch.ones(2, 3, device="meta"), graph)
     with pytest.raises(ValueError, match=r"edge_weight must have shape \[1\], got \[2\]"):

@@ -2,9 +2,7 @@
 
 import doctest
 import importlib
-import io
 import os
-import pickle
 import shutil
 import subprocess
 import sys
@@ -42,6 +40,11 @@ def cases(device, length=5):
             lambda *a: sk.snapshot_attention(*a, graph),
             [(length, N, 2, 10), (length, N, 2), (N, 2)],
         ),
+        "edge scores": (
+            lambda x, s, e: sk.snapshot_attention(x, s, s, graph, negative_slope=0.5, score_edge=e),
+            [(length, N, 2, 10), (length, N, 2), (graph.num_edges, 2)],
+        ),
+        "batch": (lambda x, b: sk.snapshot_spmm(x, graph, bias=b), [(2, *h), (D,)]),
         "edge_dot": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, D), (N, D)]),
         "narrow pairs": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, 3), (N, 3)]),
         "one table": (lambda a: sk.edge_dot(a, a, pairs, validate=False), [(N, D)]),
@@ -226,42 +229,21 @@ def test_meta_tensors_give_shapes():
     assert sk.snapshot_spmm(torch.empty(N, 3, device="meta"), graph).shape == (2, N, 3)
 
 
-def test_forward_mode_is_refused_not_dropped():
-    op, (x,) = cases("cpu")["stamp"]
-    with (
-        torch.no_grad(),
-        torch.autograd.forward_ad.dual_level(),
-        pytest.raises(NotImplementedError),
-    ):
-        op(torch.autograd.forward_ad.make_dual(x.detach(), torch.ones_like(x)))
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in (sk, sk.nn, sk.reference, importlib.import_module("sild_kernels.pyg"))
+    for name in module.__all__
+    if callable(value := getattr(module, name))
+}
 
 
-def test_prepared_graphs_pickle_and_load_as_weights():
-    edges, x = random_edges(N, N, 50, hub=200), torch.randn(N, 3, dtype=torch.float64)
-    stamp = sk.stamp_graph(edges, torch.randint(3, (N,)))
-    snapshots = sk.snapshot_graph([edges, edges], N, norm="mean")
-    for op, graph in ((sk.stamp_aggregate, stamp), (sk.snapshot_spmm, snapshots)):
-        torch.save(graph, file := io.BytesIO())
-        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-        for copy in (loaded, pickle.loads(pickle.dumps(graph))):
-            assert torch.equal(op(x, copy), op(x, graph))
-
-
-def test_graphs_stored_in_format_1_still_open():
-    stamp, snapshots = torch.load(ROOT / "tests/stored/graphs-1.pt", weights_only=True)
-    assert sk.stamp_aggregate(torch.tensor([8.0, 1, 3, 0]), stamp).tolist() == [0, 0, 0, 5]
-    x = torch.tensor([[2.0], [4.0]])
-    assert sk.snapshot_spmm(x, snapshots)[..., 0].tolist() == [[2, 2.5], [3, 4]]
-    assert sk.snapshot_spmm(x, snapshots, torch.ones(2))[..., 0].tolist() == [[2, 3], [3, 4]]
-
-
-@pytest.mark.parametrize(
-    "module", ["_backend", "attention", "invariance", "pairs", "snapshot", "spectral", "stamp"]
-)
-def test_docstring_examples(module):
-    outcome = doctest.testmod(importlib.import_module(f"sild_kernels.{module}"))
-    assert outcome.attempted
-    assert not outcome.failed
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_has_an_example_that_runs(name):
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(PUBLIC[name]):
+        runner.run(example)
+    assert runner.tries
+    assert not runner.failures
 
 
 @needs_gpu

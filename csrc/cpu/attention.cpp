@@ -97,14 +97,23 @@ struct ManyHeads {
   }
 };
 
-// One pass over a stretch. kPlain promises one strip and no dropout.
-template <class T, class Heads, bool kPlain>
+// What a pass may assume. Each assumption leaves fewer values live in its loops.
+enum class Form {
+  kAny,
+  kUsual,  // the usual scores
+  kPlain,  // those, one strip and no dropout
+};
+
+// One pass over a stretch.
+template <class T, class Heads, Form kForm>
 struct Pass {
   using A = Acc<T>;
   using V = Vec<A>;
+  static constexpr bool kPlain = kForm == Form::kPlain;
   const AttentionProblem p;
   const Heads heads;
   const Dropout dropout{p};
+  const Scoring<A, kForm != Form::kAny> scoring{p};
   const int64_t distance = edges_ahead(heads.width * sizeof(T), p.csr.num_rows);
   const bool aligned = is_aligned<T>(p.x, heads.first* p.channels);
 
@@ -117,6 +126,22 @@ struct Pass {
     if (kPlain || !dropout.active) return weight;
     const auto keep = __builtin_convertvector(dropout.keeps(edge, heads.number), Index<A>);
     return keep ? weight * A(dropout.scale) : V{};
+  }
+
+  // A source's score, and that of its edge in the forward order.
+  SILD_INLINE V with_edge(V score, int64_t edge) const {
+    return scoring.has_edges() ? score + heads.get(scoring.of_edges + edge * p.heads) : score;
+  }
+
+  SILD_INLINE V source_score(const A* scores, int64_t edge) const {
+    return with_edge(heads.get(scores + p.csr.col[edge] * p.score_src.row_stride), edge);
+  }
+
+  // The weight of an edge, from its z and its target's statistics.
+  template <class Stats>
+  SILD_INLINE V weight_of(V z, Stats stat) const {
+    const V scale = stat(kInverseSum);
+    return scale <= 0 ? -scale : exp<A>(scoring.leaky(z) - stat(kTop)) * scale;
   }
 
   template <int kCount>
@@ -141,8 +166,8 @@ struct Pass {
       S::prefetch(x + ahead[e] * p.x.row_stride, layout.last, aligned);
       __builtin_prefetch(scores + ahead[e] * p.score_src.row_stride);
       const int64_t u = p.csr.col[e];
-      const V z = heads.get(scores + u * p.score_src.row_stride) + own;
-      use(e, z, exp<A>(leaky<A>(z) - top), S::read(x + u * p.x.row_stride, layout));
+      const V z = source_score(scores, e) + own;
+      use(e, z, exp<A>(scoring.leaky(z) - top), S::read(x + u * p.x.row_stride, layout));
     }
   }
 
@@ -150,10 +175,8 @@ struct Pass {
   SILD_INLINE V find_top(const Span& span, int64_t block, V own) const {
     const A* scores = p.score_src.at<A>(block);
     V top = splat(kLowest<A>);
-    for (int64_t e = span.begin; e < span.end; ++e) {
-      top = max(heads.get(scores + p.csr.col[e] * p.score_src.row_stride), top);
-    }
-    return leaky<A>(top + own);
+    for (int64_t e = span.begin; e < span.end; ++e) top = max(source_score(scores, e), top);
+    return scoring.leaky(top + own);
   }
 
   // A target's only edge weighs 1 whatever its scores are, so they get no gradient from it. With
@@ -172,7 +195,7 @@ struct Pass {
     const int64_t ahead = columns_ahead(p.csr, span, distance)[span.begin];
     __builtin_prefetch(p.score_src.at<A>(block, ahead));
     prefetch_strips(p.x.at<T>(block, ahead));
-    const V score = heads.get(p.score_src.at<A>(block, p.csr.col[span.begin]));
+    const V score = source_score(p.score_src.at<A>(block), span.begin);
     return max(V{}, (score + own) - (max(score, splat(kLowest<A>)) + own) + 1);
   }
 
@@ -208,7 +231,7 @@ struct Pass {
   SILD_INLINE void operator()(const AttentionTargets& args, const Span& span, int64_t block) const {
     const int64_t v = span.row - block * p.block_rows;
     const V own = heads.get(p.score_dst.at<A>(block, v));
-    if (is_lone(span)) {  // A negative inverse sum marks it for the pass over sources.
+    if (is_lone(span)) {  // A negative inverse sum marks it for the other passes.
       const V weight = lone_weight(span, block, own);
       prefetch_strips(args.grad.at<T>(block, v + distance));
       A* stats = static_cast<A*>(args.stats) + span.row * p.heads * kStats;
@@ -235,7 +258,8 @@ struct Pass {
       add_products(dots_down, down, grad);
     });
     sums.dot_up = heads.collect(dots_up), sums.dot_down = heads.collect(dots_down);
-    sums.leave(args, span, own, top, [&](A* to, V value) SILD_LAMBDA { heads.put(to, value); });
+    sums.leave(args, span, own, top, scoring.bend,
+               [&](A* to, V value) SILD_LAMBDA { heads.put(to, value); });
   }
 
   SILD_INLINE void operator()(const AttentionSources& args, const Span& span, int64_t block) const {
@@ -256,14 +280,15 @@ struct Pass {
         const int64_t v = p.csr.col[e];
         auto stat = [&](Stat which)
                         SILD_LAMBDA { return heads.get(stats + v * stats_size + which * p.heads); };
-        const V z = own + stat(kScore);
+        const bool needs_place = !kPlain && (dropout.active || scoring.has_edges());
+        const int32_t place = needs_place ? args.position[e] : 0;
+        const V z = with_edge(own, place) + stat(kScore);
         const V scale = stat(kInverseSum);
-        const V weight = scale <= 0 ? -scale : exp<A>(leaky<A>(z) - stat(kTop)) * scale;
-        const V kept = drop(!kPlain && dropout.active ? args.position[e] : 0, weight);
+        const V weight = weight_of(z, stat), kept = drop(place, weight);
         const auto grad = sum.read(grads + v * args.grad.row_stride, layout);
         add(sum, kept, grad);
-        add(pull, scale <= 0 ? V{} : sloped<A>(z, kept), grad);
-        push += sloped<A>(z, weight) * stat(kGradDotOut);
+        add(pull, scale <= 0 ? V{} : scoring.sloped(z, kept), grad);
+        push += scoring.sloped(z, weight) * stat(kGradDotOut);
       }
       sum.prefetch(p.x.at<T>(block, u + distance) + feature, layout.last, true);
       add_products(pulls, pull, sum.read(p.x.at<T>(block, u) + feature, layout));
@@ -274,6 +299,33 @@ struct Pass {
       }
     });
     heads.put(source_result<A>(args, span), heads.collect(pulls) - push);
+  }
+
+  SILD_INLINE void operator()(const AttentionEdges& args, const Span& span, int64_t block) const {
+    A* out = static_cast<A*>(args.out);
+    if (!args.stats) {
+      for (int64_t e = span.begin; e < span.end; ++e) {
+        heads.put(out + e * p.heads, drop(e, splat<A>(1)));
+      }
+      return;
+    }
+    const A* target = static_cast<const A*>(args.stats) + span.row * p.heads * kStats;
+    auto stat = [&](Stat which) SILD_LAMBDA { return heads.get(target + which * p.heads); };
+    const T* grad = args.grad.at<T>(block, span.row - block * p.block_rows);
+    const int32_t* ahead = columns_ahead(p.csr, span, distance);
+    for (int64_t e = span.begin; e < span.end; ++e) {
+      prefetch_strips(p.x.at<T>(block, ahead[e]));
+      const T* x = p.x.at<T>(block, p.csr.col[e]);
+      V dots[Heads::kSums] = {};
+      strips([&](auto strip, int64_t feature, const Layout<A>& layout) SILD_LAMBDA {
+        add_products(dots, strip.read(grad + feature, layout), strip.read(x + feature, layout));
+      });
+      const V z = source_score(p.score_src.at<A>(block), e) + stat(kScore);
+      const V weight = weight_of(z, stat);
+      const V change = drop(e, heads.collect(dots)) - stat(kGradDotOut);
+      heads.put(out + e * p.heads,
+                scoring.sloped(z, is_lone(span) ? weight - weight : weight * change));
+    }
   }
 };
 
@@ -287,15 +339,20 @@ __attribute__((noinline)) void attend_stretch(const Args& shared, const Stretch&
                   [&](const Span& span, int64_t block) SILD_LAMBDA { pass(args, span, block); });
 }
 
-// Float32 with one strip and no dropout is worth a plain form of its own, with fewer live values.
 template <class T, class Heads, class Args>
 void attend_heads(const Args& args, const Stretch& stretch, int64_t first, int count) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (!args.problem.seed && args.problem.channels <= kStripWidth<T>) {
-      return attend_stretch<Pass<T, Heads, true>>(args, stretch, first, count);
+  const AttentionProblem& p = args.problem;
+  if constexpr (!std::is_same_v<Args, AttentionEdges>) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (has_usual_scores(p) && !p.seed && p.channels <= kStripWidth<T>) {
+        return attend_stretch<Pass<T, Heads, Form::kPlain>>(args, stretch, first, count);
+      }
+    }
+    if (has_usual_scores(p)) {
+      return attend_stretch<Pass<T, Heads, Form::kUsual>>(args, stretch, first, count);
     }
   }
-  attend_stretch<Pass<T, Heads, false>>(args, stretch, first, count);
+  attend_stretch<Pass<T, Heads, Form::kAny>>(args, stretch, first, count);
 }
 
 template <class T, class Args>
@@ -353,6 +410,11 @@ void run(const AttentionSources& args, Dtype dtype, int threads) {
     attend_all<T>(args, threads);
     merge_hubs(p.csr, p.heads * (p.channels + 1), threads, MergeSources<T>{args});
   });
+}
+
+template <>
+void run(const AttentionEdges& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) { attend_all<decltype(type)>(args, threads); });
 }
 
 }  // namespace sild::SILD_LEVEL

@@ -6,6 +6,7 @@ Kernels are compiled per dtype and number of classes. P and S are run-time value
 import torch
 from torch import Tensor
 
+from .. import _loss_state
 from . import binary_loss, class_loss
 from .launch import OPTIONS, WARP, ceil_div, multiprocessors, padded
 
@@ -89,7 +90,7 @@ def forward(
     variant_logits: Tensor,  # [S] or [S, C], float64
     target: Tensor,  # [P]
     loss: Tensor,  # []
-    state: Tensor,  # [4 * variant_logits.numel() + 8], float64
+    state: Tensor,  # from `_loss_state.blank`
 ) -> None:
     """Write the loss, and into state what backward needs."""
     launch = _binary_forward if logits.dim() == 1 else _class_forward
@@ -100,7 +101,7 @@ def backward(
     grad_loss: Tensor, logits: Tensor, target: Tensor, state: Tensor, grad_logits: Tensor
 ) -> None:
     """Write the gradient of the logits."""
-    P, gates = len(logits), (len(state) - 8) // 4
+    P, gates = len(logits), _loss_state.gates_in(state)
     tensors = (grad_loss, logits, target, state, grad_logits)
     if logits.dim() == 1:
         grid = (ceil_div(P, _PAIR_BLOCK),)

@@ -1,13 +1,13 @@
 """The linear maps at the start of a layer. On the CPU, narrow ones run as one kernel."""
 
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from .._backend import cast, dense, launch
-from .._library import define
+from .._library import define, may_be_transformed
 
 # Past these widths BLAS is at its best; sooner for bfloat16, which has products of its own.
 _WIDEST = {torch.float32: 64, torch.float16: 64, torch.bfloat16: 32}
@@ -15,10 +15,22 @@ _FEWEST_VALUES = 2**14  # On fewer, calling the kernel from Python costs more th
 _ROWS_IN_A_PART, _MOST_PARTS = 1024, 256  # The parts fix the order of the gradient's sum.
 
 
-def _projection(x: Tensor, weight: Tensor, first: int) -> tuple:
+class _Projection(NamedTuple):
+    """The C++ `Projection`."""
+
+    x: Tensor
+    weight: Tensor
+    rows: int
+    width: int
+    first: int
+    second: int
+    parts: int
+
+
+def _projection(x: Tensor, weight: Tensor, first: int) -> _Projection:
     rows, second = x.numel() // x.shape[-1], weight.shape[0] - first
     parts = min(-(-rows // _ROWS_IN_A_PART), _MOST_PARTS)
-    return dense(x), dense(weight), rows, x.shape[-1], first, second, parts
+    return _Projection(dense(x), dense(weight), rows, x.shape[-1], first, second, parts)
 
 
 def _forward_fake(x: Tensor, weight: Tensor, bias: Tensor | None, first: int) -> tuple:
@@ -33,7 +45,8 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, first: int) -> tupl
 
 
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.save_for_backward(*inputs[:2])
+    x, weight, _, _ = inputs
+    ctx.save_for_backward(x, weight)
 
 
 def _differentiate(ctx: Any, one: Tensor, two: Tensor) -> tuple:
@@ -45,7 +58,8 @@ def _differentiate(ctx: Any, one: Tensor, two: Tensor) -> tuple:
     else:
         grad_x, flat = _backward(x, weight, one, two)
         grad_weight, grad_bias = flat.split_with_sizes([weight.numel(), one.shape[-1]])
-    return grad_x, grad_weight.view_as(weight), grad_bias if ctx.needs_input_grad[2] else None, None
+    _, _, needs_bias, _ = ctx.needs_input_grad
+    return grad_x, grad_weight.view_as(weight), grad_bias if needs_bias else None, None
 
 
 def _gradients_fake(x: Tensor, weight: Tensor, one: Tensor, two: Tensor) -> tuple:
@@ -55,7 +69,7 @@ def _gradients_fake(x: Tensor, weight: Tensor, one: Tensor, two: Tensor) -> tupl
 def _gradients(x: Tensor, weight: Tensor, one: Tensor, two: Tensor) -> tuple:
     projection = _projection(x, weight, one.shape[-1])
     grad_x = x.new_empty(x.shape)
-    partial = weight.new_empty(projection[-1], weight.numel() + one.shape[-1])
+    partial = weight.new_empty(projection.parts, weight.numel() + one.shape[-1])
     grads = {"grad_first": dense(one), "grad_second": dense(two), "grad_x": grad_x}
     launch("project_backward", x, projection=projection, **grads, partial=partial)
     return grad_x, partial.sum(0)
@@ -91,6 +105,7 @@ def is_fused(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
         and weight.shape[0] > 0
         and max(weight.shape[0], weight.shape[1]) <= _WIDEST.get(x.dtype, 0)
         and _all_on_cpu(x, weight, *others)
+        and not may_be_transformed()  # BLAS has a rule for every transform.
     )
 
 
@@ -131,10 +146,17 @@ def linear(layer: nn.Module, x: Tensor) -> Tensor:
     return project(x, layer.weight, layer.bias)[0] if is_plain(layer) else layer(x)
 
 
+def add_into(out: Tensor, other: Tensor) -> Tensor:
+    """`out + other`, in place unless `other` has axes that `out` lacks, as under `vmap` it may."""
+    fits = other.dim() == 1 or other.shape == out.shape
+    return out.add_(other) if fits and not may_be_transformed() else out + other
+
+
 def add_linear(out: Tensor, layer: nn.Module, x: Tensor) -> Tensor:
     """`out += layer(x)`, with no tensor in between where BLAS can add to its result."""
-    if is_plain(layer) and layer.bias is None and x.dim() == 2 and len(x) == len(out):
+    if is_plain(layer) and layer.bias is None and x.dim() == out.dim() == 2:
         weight = layer.weight
-        if out.dtype == x.dtype == weight.dtype and not (is_fused(x, weight) or _widens(x, weight)):
+        is_blas = out.dtype == x.dtype == weight.dtype and not _widens(x, weight)
+        if is_blas and not is_fused(x, weight) and not may_be_transformed():
             return out.addmm_(x, weight.t())
-    return out.add_(linear(layer, x))
+    return add_into(out, linear(layer, x))

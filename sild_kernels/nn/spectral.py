@@ -6,7 +6,20 @@ from ..spectral import spectral_filter, spectral_split
 
 
 class SpectralFilter(nn.Module):
-    """`spectral_filter` with its two-layer MLP: maps `[T, N, channels]` to `(h_inv, h_var)`."""
+    """`spectral_filter` with its two-layer MLP: maps `[..., T, N, channels]` to two such parts.
+
+    Args:
+        channels: D.
+        hidden: The MLP's width, by default `channels`.
+        tau: The mask's temperature.
+        window: Makes the filter causal, as for `spectral_filter`.
+
+    Examples:
+        >>> import torch
+        >>> h_inv, h_var = SpectralFilter(4, window=3)(torch.ones(6, 2, 4))
+        >>> torch.allclose(h_inv + h_var, torch.ones(6, 2, 4))
+        True
+    """
 
     def __init__(
         self, channels: int, hidden: int | None = None, tau: float = 1.0, window: int | None = None
@@ -18,6 +31,7 @@ class SpectralFilter(nn.Module):
         self.lin2 = nn.Linear(hidden, 1)
 
     def reset_parameters(self) -> None:
+        """Draws the weights afresh."""
         self.lin1.reset_parameters()
         self.lin2.reset_parameters()
 
@@ -25,10 +39,11 @@ class SpectralFilter(nn.Module):
         return self.lin1.weight, self.lin1.bias, self.lin2.weight, self.lin2.bias
 
     def forward(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """`h_inv` and `h_var`, each in the shape of `h`."""
         return spectral_filter(h, *self._mlp(), self.tau, self.window)
 
     def split(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """The two masked spectra of all of `h`, complex `[K, N, channels]`."""
+        """The two masked spectra of all of `h`, complex `[..., K, N, channels]`."""
         return spectral_split(h, *self._mlp(), self.tau)
 
     def extra_repr(self) -> str:

@@ -1,35 +1,37 @@
 """GraphSAGE with STAMP in place of its mean."""
 
-from typing import Any
+import importlib.util
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from .. import _checks
+from .._edges import unpack_edges
+from .._library import untraced
 from ..graph import StampGraph
-from ..stamp import stamp_aggregate, stamp_graph
-from ._project import add_linear, is_fused, is_plain, linear, project
+from ..stamp import stamp_aggregate, stamp_graph, stamp_weights
+from ._project import add_into, add_linear, is_fused, is_plain, linear, project
+
+# PyG's `to_hetero` and explainers pass over any layer that is not a `MessagePassing`.
+if not TYPE_CHECKING and importlib.util.find_spec("torch_geometric"):
+    from torch_geometric.nn import MessagePassing as _Base
+else:
+    _Base = nn.Module
 
 Pair = tuple[Tensor | None, Tensor | None]
 
-
-def unpack_edges(edges: Any) -> tuple[Tensor, Tensor | None, tuple[int | None, int | None]]:
-    """A plain `[2, E]` tensor, any values, and the numbers of sources and targets if known.
-
-    Takes a dense `edge_index`, PyG's `EdgeIndex`, or a sparse `adj_t`, whose rows are targets.
-    """
-    if hasattr(edges, "to_torch_sparse_coo_tensor"):  # torch-sparse
-        edges = edges.to_torch_sparse_coo_tensor()
-    if not isinstance(edges, Tensor):
-        raise TypeError(f"edge_index must be a tensor, got {type(edges).__name__}")
-    if hasattr(edges, "as_tensor"):
-        return edges.as_tensor(), None, edges.sparse_size()  # type: ignore[attr-defined]
-    if edges.layout == torch.strided:
-        return edges, None, (None, None)
-    if edges.dim() != 2:
-        raise ValueError(f"adj_t must have shape [targets, sources], got {list(edges.shape)}")
-    coo = edges.to_sparse_coo().coalesce()
-    return coo.indices().flip(0), coo.values(), (edges.shape[1], edges.shape[0])
+# What PyG's tools set on a layer to see or change its messages.
+_WATCHERS = (
+    "_explain",
+    "_propagate_forward_pre_hooks",
+    "_propagate_forward_hooks",
+    "_message_forward_pre_hooks",
+    "_message_forward_hooks",
+    "_aggregate_forward_pre_hooks",
+    "_aggregate_forward_hooks",
+)
 
 
 def _linear(inputs: int, outputs: int, bias: bool) -> nn.Linear:
@@ -43,21 +45,44 @@ def _maps_first(layer: nn.Linear, x: Tensor) -> bool:
     return gain > 0 or (gain == 0 and is_fused(x, layer.weight))  # One kernel then does both maps.
 
 
-class StampConv(nn.Module):
+def _over_nodes(x: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    """`stamp_aggregate` for PyG's layout, `[..., N, F]`."""
+    if x.dim() == 2:
+        return stamp_aggregate(x, *arguments, **options)
+    return stamp_aggregate(x.movedim(-2, 0), *arguments, **options).movedim(0, -2).contiguous()
+
+
+@untraced
+def _warn_of_no_times() -> None:
+    warnings.warn(
+        "StampConv got no node_time or edge_time, so it takes a plain mean: call "
+        "conv(x, edge_index, time), or pass (None, None) as the times to say that there are none",
+        stacklevel=1,
+    )
+
+
+class StampConv(_Base):
     """`out[v] = lin_l(sum of w(u -> v) * x[u]) + lin_r(x[v])` with STAMP's weights.
 
-    It has the parameters of PyG's `SAGEConv`, and loads its state dict.
+    It has the parameters of PyG's `SAGEConv`, and loads its state dict. Where PyG is installed
+    it is a `MessagePassing` layer, so `to_hetero`, `Explainer` and PyG's hooks work on it.
 
     Args:
         in_channels: A width, one each for sources and targets, or -1 to take it from the input.
-        out_channels, normalize, root_weight, project, bias: As for `SAGEConv`.
-        variant, bin_width: As for `stamp_graph`.
+        out_channels: The output's width.
+        variant: `"stamp"` or `"mag"`, as for `stamp_graph`.
+        normalize: Scale each output row to length 1.
+        root_weight: Add `lin_r(x[v])`.
+        project: Pass the sources through a linear map and a ReLU first.
+        bias: Learn a bias.
         time_range: `(t_min, t_max)` of the whole graph, which `"mag"` requires.
+        bin_width: Replace each time by `floor(time / bin_width)`.
         cached: Keep the first call's graph. Only for a graph that never changes.
 
-    >>> conv = StampConv(3, 8)
-    >>> conv(torch.ones(2, 3), torch.tensor([[0], [1]]), torch.tensor([2019, 2020])).shape
-    torch.Size([2, 8])
+    Examples:
+        >>> conv = StampConv(3, 8)
+        >>> conv(torch.ones(2, 3), torch.tensor([[0], [1]]), torch.tensor([2019, 2020])).shape
+        torch.Size([2, 8])
     """
 
     def __init__(
@@ -88,7 +113,7 @@ class StampConv(nn.Module):
         self._graph: StampGraph | None = None
 
     def reset_parameters(self) -> None:
-        """Also forgets the cached graph."""
+        """Draws the weights afresh, and forgets the cached graph."""
         for lin in (self.lin, self.lin_l, self.lin_r):
             if lin is not None:
                 lin.reset_parameters()
@@ -103,9 +128,10 @@ class StampConv(nn.Module):
         *,
         edge_time: Tensor | None = None,
     ) -> Tensor:
-        """Maps `[N, in_channels]`, or a pair for sources and targets, to `[targets, out_channels]`.
+        """Maps `[..., N, in_channels]` to `[..., targets, out_channels]`.
 
         Args:
+            x: The nodes' features, or a pair for sources and targets.
             edge_index: `[2, E]`, an `EdgeIndex`, a sparse `adj_t`, or a prepared graph.
             node_time: The sources' times, or a pair for sources and targets. `(None, ...)` says
                 that the sources have no time, and gives their mean.
@@ -113,72 +139,131 @@ class StampConv(nn.Module):
             edge_time: `[E]`, in place of the sources' times.
         """
         source, root = (x, x) if isinstance(x, Tensor) else x
+        if source.dim() < 2:
+            raise ValueError(f"x must have shape [..., N, in_channels], got {list(source.shape)}")
         same, own, left, right = source is root, None, self.lin_l, self.lin_r
+        may_map_first = same and not self._is_watched()
         if self.lin is not None:
             source = linear(self.lin, source).relu()
-        elif same and is_plain(left) and is_plain(right) and _maps_first(left, source):
+        elif may_map_first and is_plain(left) and is_plain(right) and _maps_first(left, source):
             own, mapped = project(source, right.weight, left.bias, left.weight)
             assert mapped is not None
             source = mapped
         if isinstance(edge_index, StampGraph):
-            if edge_index.variant != self.variant:
-                raise ValueError(
-                    f"the graph has variant={edge_index.variant!r} but the layer {self.variant!r}"
-                )
-            out = stamp_aggregate(source, edge_index, node_time, edge_time=edge_time)  # type: ignore[arg-type]
+            self._check_prepared(edge_index)
+            out = _over_nodes(source, edge_index, node_time, edge_time=edge_time)
         else:
-            edges, _, known = unpack_edges(edge_index)
-            counts = (None if root is None else root.shape[0], size and size[1], known[1])
-            targets = next((count for count in counts if count is not None), source.shape[0])
-            out = self._aggregate(source, edges, node_time, edge_time, targets, same)
-        out = linear(left, out) if own is None else out.add_(own)
-        if own is None and right is not None and root is not None:
-            out = add_linear(out, right, root)
+            out = self._over_edges(source, root, same, edge_index, node_time, size, edge_time)
+        if right is None or root is None:
+            out = linear(left, out)
+        elif root.shape[-2] != out.shape[-2]:
+            raise ValueError(
+                f"x has {root.shape[-2]} rows for the targets, but the graph has {out.shape[-2]}"
+            )
+        elif own is None:
+            out = add_linear(linear(left, out), right, root)
+        else:
+            out = add_into(out, own)
         return nn.functional.normalize(out, dim=-1) if self.normalize else out
 
-    def _aggregate(
+    def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        """What PyG's explainers and hooks see of each edge. Without them, the kernels run."""
+        return x_j * weight[:, None]
+
+    def _is_watched(self) -> bool:
+        return any(map(vars(self).get, _WATCHERS))
+
+    def _check_prepared(self, graph: StampGraph) -> None:
+        if graph.variant != self.variant:
+            raise ValueError(
+                f"the graph has variant={graph.variant!r} but the layer {self.variant!r}"
+            )
+        if self._is_watched():
+            raise ValueError(
+                "PyG's explainers and hooks need edge_index and times, since a prepared graph "
+                "does not keep the order of its edges"
+            )
+
+    def _over_edges(
         self,
-        x: Tensor,
-        edges: Tensor,
-        node_time: Tensor | Pair | None,
-        edge_time: Tensor | None,
-        targets: int,
+        source: Tensor,
+        root: Tensor | None,
         same_nodes: bool,
+        edge_index: Tensor,
+        node_time: Tensor | Pair | None,
+        size: tuple[int | None, int | None] | None,
+        edge_time: Tensor | None,
     ) -> Tensor:
-        if self._graph is not None:
-            held = self._graph.num_sources, self._graph.num_targets, self._graph.num_edges
-            given = x.shape[0], targets, edges.shape[-1]
-            if held != given:
-                raise ValueError(
-                    f"cached=True holds a graph of (sources, targets, edges) = {held}, got "
-                    f"{given}: use cached=False for batches, or call reset_parameters()"
-                )
-            if self._graph.device != x.device:
-                self._graph = self._graph.to(x.device)
-            return stamp_aggregate(x, self._graph)
-        if node_time is None and edge_time is None:
-            raise ValueError("StampConv needs node_time, or edge_time: conv(x, edge_index, time)")
+        edges, sources = unpack_edges(edge_index), source.shape[-2]
+        # An `EdgeIndex` may know of too few nodes, where a matrix's shape is exact.
+        shape = (None, None) if edges.values is None else (edges.num_sources, edges.num_targets)
+        stated_sources, stated_targets = size or shape
+        if stated_sources is not None and stated_sources != sources:
+            raise ValueError(f"x has {sources} rows but the graph has {stated_sources} sources")
+        counts = (
+            stated_targets,
+            None if root is None else root.shape[-2],
+            edges.num_targets,
+            sources,
+        )
+        targets = next(count for count in counts if count is not None)
+        is_watched = self._is_watched()
+        if self._graph is not None and not is_watched:
+            return _over_nodes(source, self._cached(source, targets, edges.edge_index.shape[-1]))
+
+        index = edges.for_stamp(edge_time)
+        options = self._time_options(node_time, edge_time, same_nodes)
+        options |= {"num_sources": sources, "num_targets": targets}
+        if is_watched:
+            weight = stamp_weights(index, **options, dtype=source.dtype)
+            x = source, root if root is not None and root.shape[-2] == targets else None
+            return self.propagate(index.long(), x=x, weight=weight, size=(sources, targets))  # type: ignore[operator]
+        if not self.cached:
+            return _over_nodes(source, index, **options)
+        self._graph = stamp_graph(index, **options)
+        return _over_nodes(source, self._graph)
+
+    def _cached(self, x: Tensor, targets: int, edges: int) -> StampGraph:
+        assert self._graph is not None
+        held = self._graph.num_sources, self._graph.num_targets, self._graph.num_edges
+        if held != (given := (x.shape[-2], targets, edges)):
+            raise ValueError(
+                f"cached=True holds a graph of (sources, targets, edges) = {held}, got "
+                f"{given}: use cached=False for batches, or call reset_parameters()"
+            )
+        if self._graph.device != x.device:
+            self._graph = self._graph.to(x.device)
+        return self._graph
+
+    def _time_options(
+        self, node_time: Tensor | Pair | None, edge_time: Tensor | None, same_nodes: bool
+    ) -> dict[str, Any]:
+        """The arguments of `stamp_graph` that concern time."""
+        if node_time is None and edge_time is None:  # as for a relation that has no times
+            _warn_of_no_times()
+            node_time = None, None
+        variant = self.variant
         if not isinstance(node_time, tuple | list):
-            node_time = node_time, node_time if same_nodes else None
-        time, target_time = node_time
-        if edge_time is not None and time is target_time:
-            time = None
-        options: dict[str, Any] = {
-            "num_sources": x.shape[0],
-            "num_targets": targets,
-            "target_time": target_time if self.variant == "mag" else None,
+            time, target_time = node_time, node_time if same_nodes else None
+        else:
+            time, target_time = node_time
+            # STAMP-mag measures gaps from the target's time; said to have none, STAMP serves.
+            variant = "stamp" if target_time is None else variant
+        return {
+            "node_time": time if edge_time is None else None,
+            "variant": variant,
+            "target_time": target_time if variant == "mag" else None,
             "edge_time": edge_time,
             "bin_width": self.bin_width,
             "time_range": self.time_range,
         }
-        if not self.cached:
-            return stamp_aggregate(x, edges, time, self.variant, **options)
-        with torch.inference_mode(False):  # The graph must also serve later training steps.
-            self._graph = stamp_graph(edges, time, self.variant, **options)
-        return stamp_aggregate(x, self._graph)
 
-    def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, variant={self.variant!r}"
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _Base.__init__(self)  # A layer that was pickled without PyG lacks what this sets.
+        super().__setstate__(vars(self) | state | {"_modules": self._modules | state["_modules"]})
+
+    def __repr__(self) -> str:
+        return f"StampConv({self.in_channels}, {self.out_channels}, variant={self.variant!r})"
 
 
 def check_variant(variant: str, time_range: tuple[float, float] | None) -> None:

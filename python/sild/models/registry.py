@@ -73,7 +73,8 @@ def register_backbone(
         self_loops: Likewise.
 
     Examples:
-        >>> sild.register_backbone("mean", sk.nn.SnapshotGCNConv, norm="mean")
+        >>> layer = lambda width_in, width: sk.nn.SnapshotGCNConv(width_in, width, normalize=False)
+        >>> sild.register_backbone("mean", layer, norm="mean")
     """
 
     def build(width_in: int, width: int) -> nn.Module:
