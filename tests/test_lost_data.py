@@ -35,11 +35,14 @@ def plain_pictures(monkeypatch):
 
 
 def test_the_old_run_outlives_a_divergence(tmp_path):
+    with pytest.raises(ValueError, match="diverged"):
+        train(tmp_path, lr=1e30)  # It leaves nothing in the next one's way.
     train(tmp_path)
     before = contents(tmp_path)
     with pytest.raises(ValueError, match="diverged"):
         train(tmp_path, overwrite=True, lr=1e30)
     assert contents(tmp_path) == before
+    assert stored.NEXT not in os.listdir(tmp_path)
     assert train(tmp_path, overwrite=True, mask=False) == metrics_of(tmp_path)
     assert "masks.png" not in os.listdir(tmp_path)
     assert stored.NEXT not in os.listdir(tmp_path)

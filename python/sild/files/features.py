@@ -1,6 +1,7 @@
 """Turns the columns of node files into a matrix: numbers, categories, and gaps in either."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ _GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")  # in a column of
 _QUANTITY = r"^[^\w]{0,2}\d[\d.,'\s]*(\s\p{L}+|[^\w\s+])?$"
 _FEW_CATEGORIES = 20  # With more, a value that occurs once is a name or free text.
 _MOST_CATEGORIES = 100  # Each is a column of the matrix.
-_LEAST_LABELS = 10  # A column may match fewer by chance.
+_LEAST_LABELS, _MOST_LABELS = 10, 2000  # to compare a column with: it may match fewer by chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +42,13 @@ class _Part:
     rows: NodeRows
     column: pl.Series
 
-    @property
+    @functools.cached_property
     def filled(self) -> pl.Series:
         """The column, with null for every way of writing a missing number."""
         column = self.column
+        if column.dtype == pl.String and self.rows.table.separator != ";":
+            numbers = column.cast(pl.Float64, strict=False)
+            column = numbers if numbers.null_count() == column.null_count() else column
         if column.dtype.is_float():
             return column.fill_nan(None)
         if column.dtype != pl.String:
@@ -100,8 +104,8 @@ def _is_the_label(part: _Part, labels: Labels) -> bool:
     if part.column.name.casefold() in map(str.casefold, labels.columns):
         return True
     cells = pl.DataFrame({"node": part.rows.node, "cell": part.column})
-    known = pl.DataFrame({"node": labels.node, "label": labels.label}).join(cells, "node")
-    known = known.drop_nulls()
+    known = pl.DataFrame({"node": labels.node, "label": labels.label})
+    known = known.gather_every(1 + len(known) // _MOST_LABELS).join(cells, "node").drop_nulls()
     pairs = known.select("label", "cell").unique()
     if len(known) < _LEAST_LABELS or not len(pairs) == pairs["label"].n_unique() > 1:
         return False

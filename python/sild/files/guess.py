@@ -82,13 +82,15 @@ def two_sets_doubt(edge_index: np.ndarray, nodes: int) -> tuple[str | None, bool
     source, target = edge_index
     sent, received = (np.bincount(end, minlength=nodes) for end in edge_index)
     loops, by_chance = int((source == target).sum()), float(sent @ (received / len(source)))
+    if loops == 0:
+        return None, False
     both = (sent > 0) & (received > 0)
     inner = both[source] & both[target] & (source != target)
-    pairs = np.unique(source[inner] * nodes + target[inner])
-    returned = np.isin(pairs % nodes * nodes + pairs // nodes, pairs).sum()
-    out, into = (np.bincount(end, minlength=nodes) for end in np.divmod(pairs, nodes))
-    expected = (float(out @ into) / max(len(pairs), 1)) ** 2
-    if loops == 0 or returned > min(_MUTUAL * expected, (expected + len(pairs)) / 2):
+    keys = pl.Series(source[inner] * nodes + target[inner]).unique()
+    returned = (keys % nodes * nodes + keys // nodes).is_in(keys.implode()).sum()
+    out, into = (np.bincount(end, minlength=nodes) for end in np.divmod(keys.to_numpy(), nodes))
+    expected = (float(out @ into) / max(len(keys), 1)) ** 2
+    if returned > min(_MUTUAL * expected, (expected + len(keys)) / 2):
         return None, False
     fewer, more = sorted(map(np.count_nonzero, (sent, received)))
     likely = by_chance >= _TELLING and fewer >= _LEAST_IDS and more >= _LOPSIDED * fewer

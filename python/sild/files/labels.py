@@ -95,7 +95,8 @@ def read_labels(
     table = rows.table
     when = None if timeline is None else _time_of(rows, timeline, label_time)
     rows.free = [number for number in rows.free if number != when and number in table.columns]
-    if timeline is None and len(rows.free) == 2 and not table.usual("label", rows.free):
+    ignores_time = timeline is None or label_time == "none"
+    if ignores_time and len(rows.free) == 2 and not table.usual("label", rows.free):
         rows.free.remove(table.usual("time", rows.free) or rows.free[1])
     what = table.usual("label", rows.free) or rows.only("label")
     if unused := [number for number in rows.free if number != what]:

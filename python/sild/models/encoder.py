@@ -55,9 +55,8 @@ class Encoder(nn.Module):
     def forward(self, inputs: Inputs) -> Patterns:
         h = self.backbone(inputs)
         if not self.kind.splits:
-            return self.along_time(
-                inputs.shards.by_node(h if inputs.shards.snapshots else h[:0])
-            ), None
+            h = h if inputs.shards.snapshots else h[:0]
+            return self.along_time(inputs.shards.by_node(h)), None
         h_inv, h_var = self.dida.split(h, inputs.along[-1])
         if self.dida_against is None:
             return h_inv, h_var

@@ -159,6 +159,8 @@ def open_run(
         except Exception:  # With nothing to resume from, it would only be in the next one's way.
             for name in RUN_FILES if writes and not (run.folder / PROGRESS).exists() else ():
                 (run.folder / name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                (folder / NEXT).rmdir()
             raise
         if writes:
             _move_in(folder)

@@ -72,10 +72,8 @@ def train(
         ('auc', 'LinkModel')
     """
     settings = dataclasses.replace(settings or Settings(**data.source.defaults), **changes)
-    device, show = (
-        torch.device(device or default_device()),
-        progress_bar and rank_and_world()[0] == 0,
-    )
+    device = torch.device(device or default_device())
+    show = progress_bar and rank_and_world()[0] == 0
     with own_random_state(device), contextlib.ExitStack() as stack:
         task, run = make_task(data, settings, device), None
         if out is not None:
@@ -87,13 +85,16 @@ def train(
         with torch.no_grad():
             result = Result(metric=task.metric, val=max(progress.scores), **task.test())
             result.update(best_epoch=progress.best_epoch, mask=_mean_mask(task))
-        result["curves"], result.model = (
-            {"loss": progress.losses, "val": progress.scores},
-            task.model,
-        )
+        result["curves"] = {"loss": progress.losses, "val": progress.scores}
+        result.model = task.model
         if run is not None:
             run.finish(task.model, task.shape, result)
     return result
+
+
+def _summary(results: list[dict[str, Any]], split: str) -> dict[str, Any]:
+    scores = [result[split] for result in results]
+    return {"mean": mean(scores), "deviation": stdev(scores), "scores": scores}
 
 
 def train_seeds(
@@ -109,12 +110,5 @@ def train_seeds(
         kept = finished(folder, data, own) if count > 1 and not flags["overwrite"] else None
         results.append(kept or train(data, own, folder, **flags))
     if count > 1 and rank_and_world()[0] == 0:
-        scores = {split: [result[split] for result in results] for split in ("val", "test")}
-        write_json(
-            out / SEEDS,
-            {
-                split: {"mean": mean(each), "deviation": stdev(each), "scores": each}
-                for split, each in scores.items()
-            },
-        )
+        write_json(out / SEEDS, {split: _summary(results, split) for split in ("val", "test")})
     return results
