@@ -111,7 +111,7 @@ def _forms(
     name: str, size: Size, device: torch.device, compiled: bool
 ) -> Iterator[tuple[str, Callable[[], list[Tensor]]]]:
     from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
-    from torch_geometric.utils import coalesce, to_torch_csr_tensor
+    from torch_geometric.utils import coalesce
 
     flat = torch.randperm(size.nodes**2)[: size.edges]
     edges = coalesce(torch.stack([flat // size.nodes, flat % size.nodes]), sort_by_row=False)
@@ -124,7 +124,6 @@ def _forms(
     def peer(step: tuple, compiles: bool = False, **options: Any) -> Callable[[], list[Tensor]]:
         model = pair(name, size, **options)[1].to(device)
         if compiles:
-            torch.compiler.reset()
             getattr(model, "_base_tgcn", model).compile(dynamic=False)
         return lambda: results(model, lambda: run_original(model, x, [step]))
 
@@ -132,27 +131,28 @@ def _forms(
     cached = {} if name == "GConvGRU" else {"cached": True}
     if cached:
         yield "cached", peer((edges, weight), **cached)
-    if name == "TGCN":
-        adj_t = to_torch_csr_tensor(edges.flip(0), weight, shape)
-        # PyG would add a second loop to a node that has one here, so this form brings its own.
-        looped = adj_t.to_dense()
-        looped.diagonal().masked_fill_(looped.diagonal() == 0, 1)
-        yield "cached, CSR", peer((looped.to_sparse_csr(), None), add_self_loops=False, **cached)
-        if WITH_TORCH_SPARSE:
-            step = SparseTensor.from_dense(looped), None
-            yield "cached, torch-sparse", peer(step, add_self_loops=False, **cached)
+        # On a matrix PyG would add a second loop to a node that has one, so these bring their own.
+        adj_t = torch.sparse_coo_tensor(edges.flip(0), weight, shape).to_dense()
+        adj_t.diagonal().masked_fill_(adj_t.diagonal() == 0, 1)
+        matrices = {"torch-sparse": SparseTensor.from_dense(adj_t)} if WITH_TORCH_SPARSE else {}
+        if name == "TGCN":  # Torch's product takes no batch.
+            matrices["CSR"] = adj_t.to_sparse_csr()
+        for form, matrix in matrices.items():
+            yield f"cached, {form}", peer((matrix, None), add_self_loops=False, **cached)
     if compiled:
         yield "compiled", peer((edges, weight), compiles=True, **cached)
 
 
 def _row(name: str, data: str, device: torch.device, compiled: bool) -> list[str]:
-    seconds, expected = {}, None
-    for form, run in _forms(name, SIZES[data], device, compiled):
+    torch.compiler.reset()
+    forms = dict(_forms(name, SIZES[data], device, compiled))
+    expected = forms["port"]()
+    for form, run in forms.items():
         found = [run() for _ in range(3)][-1]  # Caches fill, and each call shape compiles.
-        expected = expected or found
         for one, other in zip(found, expected, strict=True):
             assert (one - other).norm() <= 1e-4 * other.norm(), f"{name}, {form} differs"
-        seconds[form] = statistics.median(timed(run, device)[1] for _ in range(_ROUNDS))
+    rounds = [{form: timed(run, device)[1] for form, run in forms.items()} for _ in range(_ROUNDS)]
+    seconds = {form: statistics.median(each[form] for each in rounds) for form in forms}
     ours, written = seconds.pop("port"), seconds["as written"]
     fastest = min(seconds, key=seconds.__getitem__)
     ratios = f"{written / ours:.1f}x", f"{seconds[fastest] / ours:.1f}x, {fastest}"

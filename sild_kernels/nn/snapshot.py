@@ -191,7 +191,8 @@ class SnapshotChebConv(nn.Module):
         terms = [_batch.fold(x, batch, rank=3, axis=2) if batch else x]
         for order in range(1, len(self.lins)):
             product = scaled_laplacian(terms[-1])
-            terms.append(product if order == 1 else 2 * product - terms[-2])
+            # 2 * product - the term before last, in one pass
+            terms.append(product if order == 1 else torch.lerp(terms[-2], product, 2))
         if batch:
             terms = [_batch.unfold_snapshots(each, batch, width) for each in terms]
         return torch.cat(terms, -1)
