@@ -8,7 +8,8 @@ from torch import Tensor
 
 from . import _backend, _checks, _csr, reference
 from ._backend import accumulator, dense, strided
-from ._library import batch_first, bilinear, define, map_in_turn
+from ._library import define
+from ._transforms import batch_first, bilinear, map_in_turn
 
 _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than edges are sorted.
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from . import _backend, _cpu_tiles
 from ._backend import accumulator, dense, on_device
-from ._library import bilinear, define
+from ._library import define
+from ._transforms import bilinear
 
 
 def kernels(device: torch.device) -> Any:

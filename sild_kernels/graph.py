@@ -13,7 +13,7 @@ from torch import Tensor
 from . import _csr, _saved
 from ._csr import Csr
 from ._gather import gather
-from ._library import untraced
+from ._untraced import untraced
 
 _Graph = TypeVar("_Graph", bound="Graph")
 

@@ -8,8 +8,9 @@ from torch import Tensor
 from . import _batch, _checks, _csr
 from ._backend import accumulator, cast
 from ._gather import gather
-from ._library import may_be_transformed, refuse_derivatives, untraced
 from ._norm import NORMS, normalise
+from ._transforms import may_be_transformed
+from ._untraced import refuse_derivatives, untraced
 from .graph import SnapshotGraph, Weights
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from . import _checks, _csr
 from ._backend import accumulator
 from ._gather import edge_sum
-from ._library import untraced
 from ._stamp_edges import StampEdges, read_edges
 from ._stamp_weights import Weighed, weigh
+from ._untraced import untraced
 from .graph import StampGraph, Weights
 
 

@@ -6,7 +6,7 @@ from torch_geometric.nn import ChebConv, GATConv, GCNConv
 
 import sild_kernels as sk
 from sild_kernels.nn import _project
-from support import DTYPES, ROOT, assert_close, assert_matches, random_edges
+from support import DTYPES, ROOT, TOLERANCES, assert_close, assert_matches, random_edges
 
 N = 15
 
@@ -181,6 +181,23 @@ def test_an_ensemble_and_its_gradients_under_vmap(name):
     layers[1](x, graph).square().sum().backward()
     for key, parameter in layers[1].named_parameters():
         assert_close(grads[key][1], parameter.grad, f"grad of {key}")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_newer_options_compile_as_one_graph(autocast):
+    gat, cheb = sk.nn.SnapshotGATConv(5, 2, 2, edge_dim=3), sk.nn.SnapshotChebConv(4, 4, 3)
+    edges, attr = [random_edges(N, N, 40)], torch.randn(40, 3)
+    graphs = sk.snapshot_graph(edges, N, self_loops=True), sk.snapshot_graph(edges, N, norm="cheb")
+
+    def model(x):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            h, (_, weights) = gat(x, graphs[0], attr, return_attention_weights=True)
+            return cheb(h, graphs[1], lambda_max=1.5).sum() + weights.square().sum()
+
+    x = torch.randn(2, 3, N, 5, requires_grad=True)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    grads = [torch.autograd.grad(each(x), x)[0] for each in (compiled, model)]
+    assert_close(*grads, "grad of x", TOLERANCES[torch.bfloat16 if autocast else torch.float32])
 
 
 def test_whole_layers_that_the_first_release_pickled_still_run():

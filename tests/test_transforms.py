@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
 import sild_kernels as sk
-from sild_kernels import _library
+from sild_kernels import _library, _transforms, _untraced
 from support import assert_close, random_edges
 from test_torch_features import NAMES, D, N, assert_all_close, cases, results
 
@@ -21,7 +21,7 @@ LINEAR = [name for name in NAMES if name not in OTHERS] + ["one call", "layer"]
 
 @pytest.fixture(params=["fast", "public"])
 def either_path(request, monkeypatch):
-    monkeypatch.setattr(_library, "_FAST", request.param == "fast")
+    monkeypatch.setattr(_transforms, "FAST", request.param == "fast")
 
 
 def case(name, dtype=torch.float32):
@@ -252,24 +252,25 @@ def test_a_tensor_that_wraps_others_never_reaches_a_kernel():
         (torch._C, "_len_torch_dispatch_stack"),
         (torch._C, "_are_functorch_transforms_active"),
         (forward_ad, "_current_level"),
-        (_library, "Function"),  # whose base class has the `apply`
+        (_transforms, "Function"),  # whose base class has the `apply`
     ],
 )
 def test_every_op_runs_without_one_of_torchs_private_names(monkeypatch, owner, name):
     table = [case(each) for each in LINEAR + OTHERS]
     expected = [results(op, leaves(inputs)) for op, inputs in table]
-    assert _library._has_private_names()
+    assert _transforms._has_private_names()
     with monkeypatch.context() as patch:
-        if owner is _library:
+        if owner is _transforms:
             patch.setattr(owner, name, type("Function", (), {}))
         else:
             patch.delattr(owner, name)
-        found = _library._has_private_names()
+        found = _transforms._has_private_names()
     assert not found
     # Torch itself still needs the names, so only this package loses sight of them.
-    monkeypatch.setattr(_library, "_FAST", found)
-    monkeypatch.setattr(_library, "torch", Without(torch, "_C"))
-    monkeypatch.setattr(_library, "forward_ad", Without(forward_ad, "_current_level"))
+    monkeypatch.setattr(_transforms, "FAST", found)
+    for module in (_library, _transforms, _untraced):
+        monkeypatch.setattr(module, "torch", Without(torch, "_C"))
+        monkeypatch.setattr(module, "forward_ad", Without(forward_ad, "_current_level"), False)
     for (op, inputs), wanted in zip(table, expected, strict=True):
         assert_all_close(results(op, leaves(inputs)), wanted)
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._backend import cast, dense, launch
-from .._library import define, may_be_transformed
+from .._library import define
+from .._transforms import may_be_transformed
 
 # Past these widths BLAS is at its best; sooner for bfloat16, which has products of its own.
 _WIDEST = {torch.float32: 64, torch.float16: 64, torch.bfloat16: 32}

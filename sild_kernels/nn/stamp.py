@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .. import _checks
 from .._edges import unpack_edges
-from .._library import untraced
+from .._untraced import untraced
 from ..graph import StampGraph
 from ..stamp import stamp_aggregate, stamp_graph, stamp_weights
 from ._project import add_into, add_linear, is_fused, is_plain, linear, project
