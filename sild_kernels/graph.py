@@ -155,7 +155,10 @@ class Graph:
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
 class StampGraph(Graph):
-    """What `stamp_graph` returns. It moves like a tensor, pickles, and cannot be changed.
+    """What `stamp_graph` returns. It pickles, and cannot be changed.
+
+    It has `device`, `to`, `cpu`, `cuda`, `pin_memory`, `is_pinned` and `record_stream`, as a tensor
+    does.
 
     Attributes:
         num_edges: E.
@@ -178,7 +181,7 @@ class StampGraph(Graph):
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
 class SnapshotGraph(Graph):
-    """What `snapshot_graph` returns. It moves like a tensor, pickles, and cannot be changed.
+    """What `snapshot_graph` returns. It pickles and moves as a `StampGraph`, and cannot be changed.
 
     `graph[t]` and `graph[start:stop:step]` are the graphs that those snapshots' edges would
     give, and take no sorting by node.

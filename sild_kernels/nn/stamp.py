@@ -142,7 +142,8 @@ class StampConv(_Base):
         if source.dim() < 2:
             raise ValueError(f"x must have shape [..., N, in_channels], got {list(source.shape)}")
         same, own, left, right = source is root, None, self.lin_l, self.lin_r
-        may_map_first = same and not self._is_watched()
+        watched = any(map(vars(self).get, _WATCHERS))
+        may_map_first = same and not watched
         if self.lin is not None:
             source = linear(self.lin, source).relu()
         elif may_map_first and is_plain(left) and is_plain(right) and _maps_first(left, source):
@@ -150,10 +151,11 @@ class StampConv(_Base):
             assert mapped is not None
             source = mapped
         if isinstance(edge_index, StampGraph):
-            self._check_prepared(edge_index)
+            self._check_prepared(edge_index, watched)
             out = _over_nodes(source, edge_index, node_time, edge_time=edge_time)
         else:
-            out = self._over_edges(source, root, same, edge_index, node_time, size, edge_time)
+            times = node_time, edge_time, same
+            out = self._over_edges(source, root, edge_index, size, times, watched)
         if right is None or root is None:
             out = linear(left, out)
         elif root.shape[-2] != out.shape[-2]:
@@ -170,15 +172,12 @@ class StampConv(_Base):
         """What PyG's explainers and hooks see of each edge. Without them, the kernels run."""
         return x_j * weight[:, None]
 
-    def _is_watched(self) -> bool:
-        return any(map(vars(self).get, _WATCHERS))
-
-    def _check_prepared(self, graph: StampGraph) -> None:
+    def _check_prepared(self, graph: StampGraph, watched: bool) -> None:
         if graph.variant != self.variant:
             raise ValueError(
                 f"the graph has variant={graph.variant!r} but the layer {self.variant!r}"
             )
-        if self._is_watched():
+        if watched:
             raise ValueError(
                 "PyG's explainers and hooks need edge_index and times, since a prepared graph "
                 "does not keep the order of its edges"
@@ -188,33 +187,28 @@ class StampConv(_Base):
         self,
         source: Tensor,
         root: Tensor | None,
-        same_nodes: bool,
         edge_index: Tensor,
-        node_time: Tensor | Pair | None,
         size: tuple[int | None, int | None] | None,
-        edge_time: Tensor | None,
+        times: tuple[Tensor | Pair | None, Tensor | None, bool],
+        watched: bool,
     ) -> Tensor:
+        """`times` holds the arguments of `_time_options`."""
         edges, sources = unpack_edges(edge_index), source.shape[-2]
         # An `EdgeIndex` may know of too few nodes, where a matrix's shape is exact.
         shape = (None, None) if edges.values is None else (edges.num_sources, edges.num_targets)
-        stated_sources, stated_targets = size or shape
+        stated_sources, targets = size or shape
         if stated_sources is not None and stated_sources != sources:
             raise ValueError(f"x has {sources} rows but the graph has {stated_sources} sources")
-        counts = (
-            stated_targets,
-            None if root is None else root.shape[-2],
-            edges.num_targets,
-            sources,
-        )
-        targets = next(count for count in counts if count is not None)
-        is_watched = self._is_watched()
-        if self._graph is not None and not is_watched:
+        if targets is None:
+            targets = edges.num_targets if root is None else root.shape[-2]
+        targets = sources if targets is None else targets
+        if self._graph is not None and not watched:
             return _over_nodes(source, self._cached(source, targets, edges.edge_index.shape[-1]))
 
-        index = edges.for_stamp(edge_time)
-        options = self._time_options(node_time, edge_time, same_nodes)
+        options = self._time_options(*times)
         options |= {"num_sources": sources, "num_targets": targets}
-        if is_watched:
+        index = edges.for_stamp(options["edge_time"])
+        if watched:
             weight = stamp_weights(index, **options, dtype=source.dtype)
             x = source, root if root is not None and root.shape[-2] == targets else None
             return self.propagate(index.long(), x=x, weight=weight, size=(sources, targets))  # type: ignore[operator]
