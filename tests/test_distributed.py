@@ -38,6 +38,7 @@ def test_ranks_match_one_process(ranks):
 
 
 def test_a_killed_rank_ends_the_job_and_another_count_resumes_it(tmp_path):
+    pytest.importorskip("polars")
     edges = write_events(tmp_path / "e.csv", *community_events()[1:])
     flags = ["train", "--edges", edges, "--device", "cpu", "--epochs", 40]
     saver = tmp_path / "saver.py"  # It saves after one epoch, and then waits to be killed.

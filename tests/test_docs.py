@@ -39,6 +39,7 @@ def test_links_lead_to_files(page):
 
 
 def test_the_reference_lists_every_public_name():
+    pytest.importorskip("polars")
     modules = map(pkgutil.resolve_name, ("sild", "sild.files", "sild.stamp"))
     assert set(PUBLIC) == {f"{each.__name__}.{name}" for each in modules for name in each.__all__}
 

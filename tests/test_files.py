@@ -8,8 +8,11 @@ import subprocess
 import sys
 
 import numpy as np
-import polars as pl
 import pytest
+
+pytest.importorskip("polars")
+
+import polars as pl
 
 from sild import files
 from sild.cli.parser import build_parser

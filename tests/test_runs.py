@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 
-import polars as pl
 import pytest
 import torch
+
+pytest.importorskip("polars")
+
+import polars as pl
 
 import sild
 from commands import command, metrics_of, predict

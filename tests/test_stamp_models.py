@@ -147,6 +147,7 @@ def test_the_papers_tables_use_our_names():
 
 
 def test_the_pubmed_example_learns(monkeypatch, capsys):
+    pytest.importorskip("polars")
     monkeypatch.setattr(sys, "argv", ["", str(real_data("pubmed")), "--epochs", "12"])
     runpy.run_path(str(ROOT / "examples" / "stamp_pubmed.py"), run_name="__main__")
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+pytest.importorskip("polars")
+
 from sild.datasets.catalogue import DATASETS, TIMED
 from sild.stamp import fit, load
 from support import real_data
