@@ -1,6 +1,6 @@
 """One training epoch under PyG's `NeighborLoader`, with `StampConv` in place of `SAGEConv`.
 
-python -m bench.sampling [--device cuda] [--batches 30]
+python -m bench.sampling [--device cuda] [--batches 16]
 
 `NeighborLoader` needs pyg-lib or torch-sparse.
 """
@@ -59,7 +59,7 @@ def _epoch(model: Model, batches: Iterable[Any], device: torch.device) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--batches", type=int, default=30, help="in an epoch")
+    parser.add_argument("--batches", type=int, default=16, help="in an epoch")
     arguments = parser.parse_args()
     workload = next(each for each in GENERATED if each.name == "arxiv-like")
     graph = Context(workload, torch.device("cpu")).graph

@@ -187,7 +187,10 @@ def _prepare(
     else:
         weight = in_graph_order(given.to(home).double(), origin)
     weight = normalise(weight, graph, "edge_weights")
-    weights = {"_weights": Weights.of(weight), "_weights_t": Weights.of(weight[position])}
+    weights = {
+        "_weights": Weights.of(weight),
+        "_weights_t": Weights.of(weight.index_select(0, position)),
+    }
     return graph._of(**vars(graph) | weights).to(device)
 
 

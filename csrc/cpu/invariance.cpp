@@ -97,7 +97,8 @@ struct BinaryTile {
     sign = z > 0 ? splat<A>(1) : splat<A>(-1);
     wrong = (z > 0 ? splat<A>(1) : V{}) - load(static_cast<const A*>(p.target) + first, rows);
     // An infinite logit on the right side loses nothing, as the largest finite one does.
-    z = (abs(z) == kInfinity<A>)&(wrong == 0) ? sign * std::numeric_limits<A>::max() : z;
+    const Index<A> infinite = abs(z) == kInfinity<A>, certain = infinite & (wrong == 0);
+    z = certain ? sign * std::numeric_limits<A>::max() : z;
     size = abs(z), linear = wrong * z, gradient = V{};
     V unused;
     sigmoids<A>(size * A(*gates.reference), unused, tail);
