@@ -173,3 +173,11 @@ def test_real_contacts_and_ratings():
         files.read_events(ratings, EdgeOptions(every="year"))
     sides = files.read_events(ratings, EdgeOptions(every="year", bipartite=True)).nodes.targets
     assert ((~sides).sum(), sides.sum()) == (520, 7723)
+
+
+def test_a_folders_files_may_differ_in_case_and_in_how_they_spell_an_accent(tmp_path):
+    write(tmp_path / "1.csv", [("Zoë", "bo")], "source,target")
+    write(tmp_path / "2.csv", [("Zoe\u0308", "bo")], "TARGET,SOURCE")
+    events = files.read_events(tmp_path)
+    assert events.ids.to_list() == ["bo", "Zoë"]
+    assert events.edge_index.tolist() == [[1, 0], [0, 1]]

@@ -193,3 +193,21 @@ def test_a_further_event_of_the_last_time_is_no_repeat(trained, tmp_path):
     for newer, weight in ((rows[-1:], 2), (rows[-4:], 1)):
         predictor = Predictor(run, write(tmp_path / "new", newer, head))
         assert links(predictor.graph, predictor.ids)[("3", "4"), 4] == weight
+
+
+def test_an_accent_in_two_characters_names_the_runs_node(trained, tmp_path, capsys):
+    run = trained([("Zoë", 1, 2020, 1), *history(range(2020, 2026))])
+    newer = write(tmp_path / "new", [("Zoe\u0308", 2, 2026, 1)], "src,dst,time,weight")
+    predictor = Predictor(run, edges=newer)
+    assert len(predictor.ids) == len(Predictor(run).ids)
+    assert predictor.top(2, ["Zoe\u0308"]).equals(predictor.top(2, ["Zoë"]))
+    pairs = write(tmp_path / "pairs", [("Zoe\u0308", 2), ("Zoë", 2)], "src,dst")
+    one, other = map(float, predict(capsys, run, "--pairs", pairs)["score"])
+    assert one == pytest.approx(other)
+
+
+def test_predict_asks_for_a_header_since_it_has_no_column_flags(trained, tmp_path):
+    run = trained(history(range(2020, 2026)))
+    newer = write(tmp_path / "new", [(1, 2026)], "src,time")
+    with pytest.raises(ValueError, match="give it a header that names source, target, time"):
+        Predictor(run, edges=newer)

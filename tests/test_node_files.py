@@ -185,3 +185,20 @@ def test_node_times(load, form):
     assert noted(data, "ids with no edges, such as 'zz', added: 1")
     with pytest.raises(ValueError, match="no time for the node 'a'"):
         load(node_times="id,born\n" + "".join(rows[1:]), **given)
+
+
+@pytest.mark.parametrize(
+    ("head", "rest", "flags"),
+    [("id,published,remarks", "ok", {}), ("id,accepted,date", "2030-01-31", {"time": "accepted"})],
+)
+def test_node_times_are_the_only_dates_or_the_flags_column(load, head, rest, flags):
+    data = load(
+        "src,dst\nb,a\nc,b\nd,c\nZoë,d\nZoe\u0308,a\n",
+        labels="id,label\n" + "".join(f"{name},{i % 2}\n" for i, name in enumerate(IDS)),
+        node_times=head
+        + "".join(f"\n{name},{2020 + i}-01-31,{rest}" for i, name in enumerate(IDS)),
+        **flags,
+    )
+    times = dict(zip(data.source.ids, data.graph.node_time.tolist(), strict=True))
+    assert times == {name: i for i, name in enumerate(IDS)}
+    assert f"node_times: columns not used for the times: {head.split(',')[2]}" in data.source.notes

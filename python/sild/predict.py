@@ -26,10 +26,6 @@ _HEADS = {"links": LinkModel, "nodes": NodeModel}
 _BLOCK = 2**18  # pairs scored at a time when ranking every target
 
 
-def _texts(ids: Iterable[object]) -> pl.Series:
-    return pl.Series([str(each) for each in ids], dtype=pl.String)
-
-
 def _report_unknown(unknown: pl.Series, none_left: bool) -> None:
     if len(unknown):
         names = listing(map(repr, unknown.unique(maintain_order=True)))
@@ -91,6 +87,9 @@ class Predictor:
         scaling, length = self.model.encoder.scaling, self.graph.num_snapshots
         self.inputs = prepare(self.graph, length, self.settings, scaling, self.device)
 
+    def _names(self, ids: Iterable[object]) -> pl.Series:
+        return self.nodes.respelt(pl.Series([str(each) for each in ids], dtype=pl.String))
+
     def _expect(self, task: str) -> None:
         if self.task != task:
             raise ValueError(f"this run predicts {self.task}, not {task}")
@@ -143,7 +142,7 @@ class Predictor:
             >>> sild.Predictor("run").scores(["n0", "n1"], ["n4", "n2"]).shape
             (2, 3)
         """
-        nodes, one, other = self.nodes, _texts(sources), _texts(targets)
+        nodes, one, other = self.nodes, self._names(sources), self._names(targets)
         if len(one) != len(other):
             raise ValueError(f"there are {len(one)} sources but {len(other)} targets")
         flip = np.zeros(len(one), bool)
@@ -174,7 +173,7 @@ class Predictor:
         history, side, every = self._last[1], self.graph.targets, torch.arange(self.graph.num_nodes)
         sources, targets = (every, every) if side is None else (every[~side], every[side])
         if nodes is not None:
-            number = self.nodes.find(names := _texts(nodes), is_target=False)
+            number = self.nodes.find(names := self._names(nodes), is_target=False)
             _report_unknown(names.filter(number < 0), not (number >= 0).any())
             sources = torch.tensor(number[number >= 0])
         k, tables = min(k, len(targets) - (side is None)), []

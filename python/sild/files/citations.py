@@ -14,7 +14,7 @@ from .edges import read_pairs
 from .ids import Nodes
 from .nodes import NodeFiles, NodeRows
 from .read import TableLike
-from .times import read_times
+from .times import read_times, time_kind
 
 
 class Citations:
@@ -25,7 +25,7 @@ class Citations:
             raise ValueError("a graph with --node-times is undirected, unweighted and of one set")
         *ends, source.columns, notes = read_pairs(edges, options, source.columns)
         source.notes += notes
-        names = pl.concat(ends)
+        names = Nodes().respelt(pl.concat(ends))
         nodes = Nodes(names.unique(maintain_order=True))
         self.options, self.source, self.files = options, source, NodeFiles(nodes, source.columns)
         self.edge_index = symmetric(torch.from_numpy(nodes.find(names)).view(2, -1), len(nodes))
@@ -36,7 +36,14 @@ class Citations:
         if len(lacking := np.setdiff1d(np.arange(len(self.files.nodes)), rows.node)):
             name = self.files.nodes.ids[int(lacking[0])]
             raise ValueError(f"{rows.table.name} gives no time for the node {name!r}")
-        return rows, time_column(rows.table, rows.free) or rows.only("time")
+        table, flag = rows.table, self.options.time
+        when = time_column(table, rows.free) if flag is None else table.named("time", flag)
+        if when is None:
+            dates = [number for number in rows.free if time_kind(table.columns[number]) == "dates"]
+            when = dates[0] if len(dates) == 1 else rows.only("time")
+        if unused := [number for number in rows.free if number != when and number in table.columns]:
+            table.notes.append(f"columns not used for the times: {table.listing(unused)}")
+        return rows, when
 
     def times(self, node_times: TableLike) -> Tensor:
         """`[N]`, with dates as Unix seconds."""

@@ -102,9 +102,11 @@ def find_columns(
     found |= assumed
     if lacking := [role for role in lacking if role not in found]:
         reason = "; in KONECT's files the third is a weight" if table.konect else ""
+        flags = " ".join(f"--{role} COLUMN" for role in lacking)
+        remedy = f"give it a header that names {', '.join(needed)}" if earlier else f"pass {flags}"
         raise ValueError(
             f"{table.name}: cannot tell the {' or '.join(lacking)} among the columns "
-            f"{table.listing()}{reason}; pass {' '.join(f'--{role} COLUMN' for role in lacking)}"
+            f"{table.listing()}{reason}; {remedy}"
         )
     if assumed:
         roles = ", ".join(f"{table.columns[n].name} as {role}" for role, n in assumed.items())

@@ -68,13 +68,13 @@ def _number_ends(
     """The nodes and `[2, E]` edges. `said` is whether the graph is known to be bipartite."""
     ends = [table.ids(found[end]) for end in ENDS]
     is_target = np.repeat([False, True], len(time))
-    names = pl.concat([end.alias("id") for end in ends])
+    names = known.respelt(pl.concat([end.alias("id") for end in ends]))
     two_sets = said or known.targets is not None
     nodes, numbers = known.add(names, np.tile(time, 2), is_target if two_sets else None)
     if known.targets is not None and not said:  # Its sides were only seen never to share an id.
         for end, other_side in zip(ends, (True, False), strict=True):
             problem = "is on the other side of the run's bipartite graph"
-            table.reject(end, pl.Series(nodes.find(end, other_side) >= 0), problem)
+            table.reject(end, pl.Series(nodes.find(nodes.respelt(end), other_side) >= 0), problem)
     edge_index = numbers.reshape(2, -1)
     if not two_sets and not len(known):
         sends, receives = (np.bincount(end, minlength=len(nodes)) > 0 for end in edge_index)

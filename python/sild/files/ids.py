@@ -33,6 +33,17 @@ class Nodes:
     def share_ids(self) -> bool:
         return self.targets is not None and self.ids.n_unique() < len(self)
 
+    def respelt(self, names: pl.Series) -> pl.Series:
+        """An accent may be one character or two. An unknown spelling becomes the first one seen."""
+        seen = pl.concat([self.ids, names])
+        accented = seen.filter(seen.str.len_bytes() != seen.str.len_chars())
+        if accented.is_empty():
+            return names
+        spellings = accented.unique(maintain_order=True).to_frame("id")
+        first = pl.col("id").first().over(pl.col("id").str.normalize("NFC")).alias("first")
+        changes = spellings.with_columns(first).filter(~pl.col("id").is_in(self.ids.implode()))
+        return names.replace(changes["id"], changes["first"])
+
     def find(self, names: pl.Series, is_target: bool | None = None) -> np.ndarray:
         """Each name's number, on one side if that is given, or -1."""
         known = pl.DataFrame({"id": self.ids, "node": np.arange(len(self))})

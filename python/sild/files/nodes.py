@@ -52,7 +52,7 @@ class NodeFiles:
         table, known = read_table(source), self.nodes
         self._tables.append(table)
         key = self._key(table)
-        names = self._respelt(table.ids(key))
+        names = known.respelt(table.ids(key))
         self.nodes, node = known.add(names, is_target=self._sides(table, names, is_target))
         if node.min() >= len(known):
             raise ValueError(
@@ -87,18 +87,9 @@ class NodeFiles:
             )
             placed = [numbers[1], numbers[0]] if like_ids else numbers[:2]
         for number in named + placed:
-            if self.nodes.ids.is_in(self._respelt(as_text(table.columns[number])).implode()).any():
+            if (self.nodes.find(self.nodes.respelt(as_text(table.columns[number]))) >= 0).any():
                 return number
         return (named + placed)[0]
-
-    def _respelt(self, names: pl.Series) -> pl.Series:
-        """An accent may be one character in one file and two in the other."""
-        known = self.nodes.ids
-        accented = known.filter(known.str.len_bytes() != known.str.len_chars())
-        for form in ("NFC", "NFD"):
-            if respelt := dict(zip(accented.str.normalize(form), accented, strict=True)):
-                names = names.zip_with(names.is_in(known.implode()), names.replace(respelt))
-        return names
 
     def _sides(self, table: Table, names: pl.Series, is_target: bool | None) -> np.ndarray | None:
         """Each row's side of a bipartite graph: as told, by the column's name, or by its ids."""

@@ -129,8 +129,11 @@ def _from_folder(folder: Path, listed: list[str], given: list[str]) -> Table:
     tables = [_from_file(folder / name, given) for name in names]
     tables = [table for table in tables if len(table.lines)] or tables[:1]
     first, frames = tables[0], []
+    titles = {column.name.casefold(): column.name for column in first.columns.values()}
     for table in tables:
         frame = pl.DataFrame(list(table.columns.values()))
+        if len(titles) == len(first.columns) == frame.width:
+            frame = frame.rename(lambda name: titles.get(name.casefold(), name))
         if set(frame.columns) != {column.name for column in first.columns.values()}:
             raise ValueError(
                 f"{folder}: {table.name} has the columns {table.listing()}, but {first.name} has "
