@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..graphs.dynamic import DynamicGraph
 from ..graphs.history import activity
+from ..graphs.sampling import candidates
 from ..graphs.shards import Shards
 from ..settings import Settings
 from .backbones import Messages
@@ -34,9 +35,8 @@ class Scaling(nn.Module):
             spread = rows.std(0, correction=0)
             self.mean.copy_(rows.mean(0))
             self.spread.copy_(spread.masked_fill(spread < 1e-12, 1))
-        links, snapshot, weight = graph.between(range(length))
-        active = torch.zeros(length, graph.num_nodes, dtype=torch.bool)
-        active[snapshot, links] = True
+        links, _, weight = graph.between(range(length))
+        active = candidates(graph, range(length), "active")
         total = links.shape[1] if weight is None else float(weight.double().abs().sum())
         self.degree.fill_((1 if graph.one_way else 2) * total / max(int(active.sum()), 1) or 1)
 

@@ -73,11 +73,13 @@ class GCN(Model):
         super().__init__(graph, first)
         self.layers = _hidden_layers(self.width, graph.hops)
         self.head = nn.Linear(HIDDEN, self.classes)
+        self.roots = nn.ModuleList()
 
     def forward(self) -> Tensor:
         h = self.x
         for hop, layer in enumerate(self.layers):
-            h = self.activate(layer(self.propagate(h) if hop else self.message))
+            heard = layer(self.propagate(h) if hop else self.message)
+            h = self.activate(heard + self.roots[hop](h) if self.roots else heard)
         return self.head(h)
 
 
@@ -88,12 +90,6 @@ class GraphSAGE(GCN):
     def __init__(self, graph: TimedGraph, first: str) -> None:
         super().__init__(graph, first)
         self.roots = _hidden_layers(self.width, graph.hops)
-
-    def forward(self) -> Tensor:
-        h = self.x
-        for hop, (layer, root) in enumerate(zip(self.layers, self.roots, strict=True)):
-            h = self.activate(layer(self.propagate(h) if hop else self.message) + root(h))
-        return self.head(h)
 
 
 class Attention(nn.Module):

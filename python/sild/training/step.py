@@ -1,7 +1,6 @@
 """One optimiser step, which a GPU replays as a CUDA graph."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,17 +8,6 @@ from torch import Tensor, nn
 from ..graphs.shards import rank_and_world, sum_gradients
 from ..settings import Settings
 from .replay import Recorder, Replayed, can_replay
-
-
-def _descend(
-    model: nn.Module, objective: Callable[[], Tensor], optimiser: torch.optim.Optimizer
-) -> Tensor:
-    optimiser.zero_grad()
-    loss = objective()
-    loss.backward()
-    sum_gradients(model)
-    optimiser.step()
-    return loss.detach()
 
 
 class Step(Replayed):
@@ -30,12 +18,20 @@ class Step(Replayed):
     ) -> None:
         device = next(model.parameters()).device
         replay = replay and can_replay(device) and rank_and_world()[1] == 1
-        self.optimiser = torch.optim.Adam(
+        self.optimiser = optimiser = torch.optim.Adam(
             model.parameters(),
             lr=settings.lr,
             weight_decay=settings.weight_decay,
             fused=True,
             capturable=replay,
         )
-        descend = partial(_descend, model, loss, self.optimiser)
+
+        def descend() -> Tensor:  # It must not hold `self`: the cycle would keep a graph's memory.
+            optimiser.zero_grad()
+            value = loss()
+            value.backward()
+            sum_gradients(model)
+            optimiser.step()
+            return value.detach()
+
         super().__init__(descend, Recorder(device) if replay else None)
