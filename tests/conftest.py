@@ -17,11 +17,14 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 CUDA = pytest.param("cuda", marks=needs_gpu)
 # test_cuda_emulation.py builds the emulator, and starts pytest again with this set.
 EMULATED = ["emulated"] if os.environ.get("SILD_EMULATOR") else []
+# test_stand_in.py runs these, in a process of their own.
+collect_ignore = ["stand_in"]
 
 
 def pytest_addoption(parser):
     levels = _backend.native.cpu.levels
     parser.addoption("--simd", choices=levels, default=levels[-1], help="the CPU kernels' level")
+    parser.addoption("--seed", type=int, default=0, help="draws other inputs, as a GPU would")
 
 
 def pytest_configure(config):
@@ -34,8 +37,8 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+def seed(request):
+    torch.manual_seed(request.config.getoption("seed"))
 
 
 @pytest.fixture(params=["cpu", CUDA])

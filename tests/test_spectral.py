@@ -47,7 +47,10 @@ def define_mask(h, mask):
 
 
 def check(form, ours, tau=0.7, used=(0, 1)):
-    exact = on("cpu", ours, torch.float64)
+    h, w1, b1, w2, b2 = on("cpu", ours, torch.float64)
+    # Each frequency of each node has its own copy of the biases, to keep their gradients' terms.
+    rows = (form // 2 + 1, *h.shape[:2]) if isinstance(form, int) else (len(h) // 2 + 1, h.shape[1])
+    exact = [h, w1, b1.expand(*rows, -1), w2, b2.expand(*rows, -1)]
     expected = define(form, *exact, tau)
     with poisoned_memory():
         outputs = run(form, *ours, tau=tau)
@@ -62,7 +65,17 @@ def check(form, ours, tau=0.7, used=(0, 1)):
     scale = exact[0].norm() / expected[1].norm() if form != "split" and exact[0].any() else 1
     assert_close(outputs[1], expected[1], "variant", TOLERANCES[outputs[1].dtype] * scale)
     for name, grad, value in zip(NAMES, grads, exact_grads, strict=True):
-        assert_close(grad, value, f"grad of {name}")
+        if name in ("b1", "b2") and grad.dtype == torch.float32:
+            assert_is_sum(grad, value.flatten(0, -2), f"grad of {name}")
+        else:
+            assert_close(grad, value.sum_to_size(grad.shape), f"grad of {name}")
+
+
+def assert_is_sum(actual, terms, name):
+    """Terms that cancel keep their rounding, so the error counts against their absolute sum."""
+    total = terms.sum(0)
+    condition = (terms.abs().sum(0).norm() / total.norm()).nan_to_num(1)
+    assert_close(actual, total, name, TOLERANCES[actual.dtype] * condition)
 
 
 @pytest.mark.parametrize("window", [None, 1, 3])
@@ -90,6 +103,7 @@ def test_dtypes(dense_device, form, dtype):
         (24, 5, 16, 16),
         (31, 3, 7, 19),
         (32, 3, 9, 5),
+        (40, 3, 20, 33),
         (100, 5, 16, 32),
         (127, 2, 3, 3),
     ],
@@ -108,6 +122,9 @@ def test_sequence_sizes(dense_device, form, sizes):
         (5, (3, 4, 7, 19)),
         (6, (14, 3, 16, 32)),
         (6, (4, 33, 32, 64)),
+        (6, (9, 20, 16, 16)),
+        (8, (10, 3, 16, 40)),
+        (13, (15, 2, 3, 5)),
         (32, (1, 2, 3, 5)),
     ],
     ids=str,

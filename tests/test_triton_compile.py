@@ -1,91 +1,16 @@
-"""Every Triton kernel compiles for real GPUs, within the shared memory that `fits` allows.
+"""Every Triton kernel compiles for real GPUs, within the shared memory that `fits` allows."""
 
-Run as a script, this file stands in for the CUDA driver and calls the real launch code, so each
-kernel is compiled with the constants, options and specialisations that a launch would choose.
-"""
-
-import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-import torch
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 
-ROOT = Path(__file__).parent.parent
+from ahead import case, compile_elsewhere
+from support import ROOT
+
 SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 WORKLOADS = [(16, 16), (24, 16), (17, 32), (100, 16)]  # T and D
-
-
-def launch_filter(dtype, T, D, hidden, N=3, window=0, split=False, gradients="both"):
-    from sild_kernels._triton import spectral
-
-    acc = torch.promote_types(dtype, torch.float32)
-    h = torch.empty(T, N, D, dtype=dtype)
-    shapes = [(hidden, 2 * D), (hidden,), (1, hidden), (1,)]
-    inputs = (h, *(torch.empty(shape, dtype=acc) for shape in shapes), 0.7, window, split)
-    out = torch.empty(T // 2 + 1, N, D, 2, dtype=acc) if split else h
-    spectral.filter_forward(*inputs, out, out)
-    grads = {"both": (out, out), "invariant": (out, None), "variant": (None, out)}[gradients]
-    spectral.filter_backward(*inputs, *grads, h)
-
-
-def launch_mask(dtype, T, D):
-    from sild_kernels._triton import spectral
-
-    h = torch.empty(T, 3, D, dtype=dtype)
-    mask = torch.empty(T // 2 + 1, 3, D, dtype=torch.promote_types(dtype, torch.float32))
-    spectral.mask_forward(h, mask, h)
-    spectral.mask_gradient(h, h, mask)
-    spectral.mask_gradient(h, h, mask[..., :1].contiguous())
-
-
-def launch_loss(dtype, P, S, C=None):
-    from sild_kernels._triton import invariance
-
-    acc = torch.promote_types(dtype, torch.float32)
-    classes = () if C is None else (C,)
-    logits = torch.empty(P, *classes, dtype=dtype)
-    variant_logits = torch.empty(S, *classes, dtype=torch.float64)
-    target = torch.empty(P, dtype=acc if C is None else torch.int64)
-    loss = torch.empty((), dtype=acc)
-    state = torch.empty(4 * variant_logits.numel() + 8, dtype=torch.float64)
-    invariance.forward(logits, variant_logits, target, loss, state)
-    invariance.backward(loss, logits, target, state, logits)
-
-
-def compile_launches(capability, op, dtype, **sizes):
-    """Return the kernels that a forward and a backward call would run on this architecture."""
-    from triton.backends.compiler import GPUTarget
-
-    class Driver:
-        def get_current_target(self):
-            return GPUTarget("cuda", capability, 32)
-
-        def get_current_device(self):
-            return capability  # Triton keeps a target and a cache per device
-
-        def get_current_stream(self, device):
-            return 0
-
-    kernels = []
-
-    def compile_only(kernel, grid):
-        return lambda *args, **kwargs: kernels.append(kernel.warmup(*args, grid=grid, **kwargs))
-
-    triton.runtime.driver.set_active(Driver())
-    triton.JITFunction.__getitem__ = compile_only
-    launch = {"filter": launch_filter, "mask": launch_mask, "loss": launch_loss}[op]
-    launch(getattr(torch, dtype), **sizes)
-    return kernels
-
-
-def case(op, dtype="float32", **sizes):
-    return {"op": op, "dtype": dtype, **sizes}
 
 
 def fits(shared_bytes, dtype, T=0, D=0, hidden=0, window=0, **_):
@@ -100,16 +25,6 @@ def largest(shared_bytes, start, axis):
     while fits(shared_bytes, **(larger := start | {axis: 2 * start[axis]})):
         start = larger
     return start
-
-
-def compile_elsewhere(capability, cases):
-    """Compile in a process without the interpreter. Returns each case's list of kernels."""
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
-    command = [sys.executable, __file__, str(capability), json.dumps(cases)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 def check_shared_memory(capability, cases):
@@ -179,19 +94,3 @@ def test_new_lengths_and_node_counts_reuse_the_kernels():
     compiled = compile_elsewhere(90, filters + windows + losses)
     for first in (0, 3, 6):
         assert compiled[first] == compiled[first + 1] == compiled[first + 2]
-
-
-if __name__ == "__main__":
-    report = [
-        [
-            {
-                "name": kernel.name,
-                "hash": kernel.hash,
-                "shared": kernel.metadata.shared,
-                "atomics": bool(re.search(r"\b(atom|red)\.", kernel.asm["ptx"])),
-            }
-            for kernel in compile_launches(int(sys.argv[1]), **each)
-        ]
-        for each in json.loads(sys.argv[2])
-    ]
-    print(json.dumps(report))

@@ -141,7 +141,7 @@ template <class A>
 __attribute__((noinline)) void multiply_panels(Matrix<Vec<A>> out, Matrix<const A> left,
                                                Matrix<Vec<A>> right, int64_t rows, int64_t inner,
                                                int64_t cols, bool add) {
-  constexpr int64_t kPanelDepth = 144;
+  constexpr int64_t kPanelDepth = 96;  // At most 24 KB, so it stays in a 32 KB L1 beside `left`.
   const int64_t panels = ceil_div(inner, kPanelDepth);
   Vec<A> vectors[kPanelDepth * kBlockCols];
   const Matrix<Vec<A>> panel{vectors, kBlockCols, 1};

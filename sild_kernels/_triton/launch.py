@@ -26,13 +26,19 @@ def padded(size: int, least: int = 1) -> int:
 @functools.cache
 def multiprocessors(device: torch.device) -> int:
     """Return how many multiprocessors the device has."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         return _INTERPRETER_MULTIPROCESSORS
-    return int(torch.cuda.get_device_properties(device).multi_processor_count)
+    return int(torch.get_device_module(device).get_device_properties(device).multi_processor_count)
 
 
-def dot_precision(dtype: torch.dtype) -> str:
-    """Return tl.dot's input precision. Three TF32 products match one float32 product."""
-    if dtype == torch.float64:
+@functools.cache
+def has_tf32(device: torch.device) -> bool:
+    """Return whether the device's tensor cores read TF32, as those since Ampere do."""
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def dot_precision(dtype: torch.dtype, device: torch.device) -> str:
+    """Return the PRECISION of `products`. Three TF32 products match one float32 product."""
+    if dtype == torch.float64 or not has_tf32(device):
         return "ieee"
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"

@@ -1,21 +1,45 @@
 """The two-layer network that turns spectra into masks, shared by both filters.
 
-A spectrum tile is [rows, 2 DP], one row per frequency and node, with real and imaginary parts
-interleaved as in a complex tensor. DP and HP are D and the hidden width H padded to powers of two.
+A spectrum is a tuple of [rows, DP] tiles, one row per frequency and node: the real side, then the
+imaginary side unless that is zero. DP and HP are D and the hidden width H padded to powers of two.
 """
+
+import math
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-_TF32_BITS = tl.constexpr(-(1 << 13))  # TF32 drops the last 13 bits of a float32.
+from .products import parts, product, renumbered, restored, restored_pairs, weight_indices
+
+_LOG2_E = tl.constexpr(math.log2(math.e))
+
+
+class Network(NamedTuple):
+    """The parameters, padded with zeros."""
+
+    w1: tl.tuple  # an operand [DP, HP] for each side
+    slopes: tl.tuple  # an operand [HP, 2 DP]: the logit's derivative through each active unit
+    b1: tl.tensor
+    w2: tl.tensor
+    b2: tl.tensor
+    inverse_tau: tl.tensor
+
+
+class Sums(NamedTuple):
+    """What every weight's gradient derives from, with g the gradient of a row's logit."""
+
+    inputs: tl.tuple  # g z active [DP, HP] or [GROUPS, DP, HP], for each side
+    units: tl.tensor  # g active [rows, HP]
+    logits: tl.tensor  # g [rows]
 
 
 @triton.jit
-def _w1_offsets(D: tl.constexpr, H: tl.constexpr, DP: tl.constexpr, HP: tl.constexpr) -> tl.tuple:
-    """Where w1 [H, 2D] keeps each entry of an interleaved [2 DP, HP] tile, and which exist."""
-    column = tl.arange(0, 2 * DP)[:, None]
-    unit = tl.arange(0, HP)[None, :]
-    return unit * (2 * D) + column % 2 * D + column // 2, (column < 2 * D) & (unit < H)
+def _in_w1(
+    unit: tl.tensor, side: tl.tensor, channel: tl.tensor, D: tl.constexpr, H: tl.constexpr
+) -> tl.tuple:
+    """Return offsets and a mask in w1 [H, 2D]."""
+    return unit * (2 * D) + side * D + channel, (unit < H) & (channel < D)
 
 
 @triton.jit
@@ -25,16 +49,28 @@ def load_network(
     w2: tl.tensor,
     b2: tl.tensor,
     inverse_tau: tl.tensor,
+    SCALE: tl.constexpr,
     D: tl.constexpr,
     H: tl.constexpr,
     DP: tl.constexpr,
     HP: tl.constexpr,
-) -> tl.tuple:
-    """Return the parameters, padded with zeros, and 1 / tau in their dtype."""
-    offsets, exists = _w1_offsets(D, H, DP, HP)
+    PRECISION: tl.constexpr,
+) -> Network:
+    """Return the network for spectra that SCALE would make orthonormal."""
+    first: tl.tuple = ()
+    for side in tl.static_range(2):
+        unit, channel = weight_indices(DP, HP)
+        offsets, exists = _in_w1(unit, side, channel, D, H)
+        first += (parts(tl.trans(tl.load(w1 + offsets, exists, 0.0) * SCALE), PRECISION),)
+    # Both sides in one product, which is then wide enough for several warps to share.
+    column, unit = weight_indices(HP, 2 * DP, PAIRS=True)
+    offsets, exists = _in_w1(unit, column & 1, column >> 1, D, H)
+    both = tl.load(w1 + offsets, exists, 0.0) * SCALE * tl.load(w2 + unit, unit < H, 0.0)
+    slopes = parts(tl.trans(both), PRECISION)
     unit = tl.arange(0, HP)
-    return (
-        tl.load(w1 + offsets, exists, 0.0),
+    return Network(
+        first,
+        slopes,
         tl.load(b1 + unit, unit < H, 0.0),
         tl.load(w2 + unit, unit < H, 0.0),
         tl.load(b2),
@@ -43,91 +79,97 @@ def load_network(
 
 
 @triton.jit
-def masks(z: tl.tensor, network: tl.tuple, PRECISION: tl.constexpr) -> tl.tuple:
+def masks(z: tl.tuple, network: Network, PRECISION: tl.constexpr) -> tl.tuple:
     """Return the invariant and variant masks [rows] and the hidden layer [rows, HP]."""
-    w1, b1, w2, b2, inverse_tau = network
-    hidden = tl.dot(z, w1, input_precision=PRECISION) + b1[None, :]
-    hidden = tl.where(hidden < 0, 0.0, hidden)  # tl.maximum would drop NaN
-    logit = (tl.sum(hidden * w2[None, :], 1) + b2) * inverse_tau
-    odds = tl.exp(-tl.abs(logit))
-    larger = 1 / (1 + odds)
+    hidden = None
+    for side in tl.static_range(len(z)):
+        hidden = product(parts(renumbered(z[side]), PRECISION), network.w1[side], hidden, PRECISION)
+    hidden = tl.maximum(restored(hidden) + network.b1[None, :], 0.0, tl.PropagateNan.ALL)
+    logit = (tl.sum(hidden * network.w2[None, :], 1) + network.b2) * network.inverse_tau
+    # exp and a division would each spend more instructions on ranges that cannot matter here.
+    odds = tl.exp2(-tl.abs(logit) * _LOG2_E)
+    root = tl.rsqrt(1 + odds)
+    larger = root * root
     smaller = odds * larger
     return tl.where(logit < 0, smaller, larger), tl.where(logit < 0, larger, smaller), hidden
 
 
 @triton.jit
-def _tf32_parts(x: tl.tensor) -> tl.tuple:
-    """Return the part of float32 x that TF32 holds, and the rest."""
-    high = (x.to(tl.int32, bitcast=True) & _TF32_BITS).to(tl.float32, bitcast=True)
-    return high, x - high
+def zero_sums(
+    ROWS: tl.constexpr, DP: tl.constexpr, HP: tl.constexpr, GROUPS: tl.constexpr, acc: tl.dtype
+) -> Sums:
+    """With a group for each warp, a warp multiplies only its own rows into its own sums."""
+    inputs = tl.zeros([GROUPS, DP, HP] if GROUPS > 1 else [DP, HP], acc)
+    return Sums((inputs, inputs), tl.zeros([ROWS, HP], acc), tl.zeros([ROWS], acc))
 
 
 @triton.jit
-def _dot_with_flags(
-    a: tl.tensor, b: tl.tensor, FLAGS_FIRST: tl.constexpr, PRECISION: tl.constexpr
+def _add_rows(
+    total: tl.tensor, z: tl.tensor, active: tl.tensor, PRECISION: tl.constexpr
 ) -> tl.tensor:
-    """Return a @ b, where one holds only 0 and 1. TF32 keeps those, so two products are enough."""
-    if PRECISION != "tf32x3":
-        product = tl.dot(a, b, input_precision=PRECISION)
-    elif FLAGS_FIRST:
-        high, low = _tf32_parts(b)
-        product = tl.dot(a, high, tl.dot(a, low, input_precision="tf32"), input_precision="tf32")
+    """Return total + z.T @ active, by groups of rows if total has them."""
+    if len(total.shape) == 3:
+        GROUPS: tl.constexpr = total.shape[0]
+        z = tl.reshape(z, [GROUPS, z.shape[0] // GROUPS, z.shape[1]])
+        active = tl.reshape(active, [GROUPS, active.shape[0] // GROUPS, active.shape[1]])
+        across = tl.trans(z, 0, 2, 1)
     else:
-        high, low = _tf32_parts(a)
-        product = tl.dot(high, b, tl.dot(low, b, input_precision="tf32"), input_precision="tf32")
-    return product
+        across = tl.trans(z)
+    return total + product(parts(across, PRECISION), (active,), None, PRECISION)
 
 
 @triton.jit
-def zero_sums(network: tl.tuple, ROWS: tl.constexpr) -> tl.tuple:
-    """Return the running sums from which store_gradients derives every weight's gradient.
-
-    With g the gradient of a row's logit and active its ReLU flags, they are the sums of
-    g z active [2 DP, HP], g active [HP] and g [ROWS].
-    """
-    w1, b1 = network[0], network[1]
-    return tl.zeros_like(w1), tl.zeros_like(b1), tl.zeros([ROWS], w1.dtype)
-
-
-@triton.jit
-def masked_backward(
-    z: tl.tensor,
-    grad: tl.tensor,
-    network: tl.tuple,
-    sums: tl.tuple,
+def mask_backward(
+    z: tl.tuple,
+    grad_mask: tl.tensor,
+    network: Network,
+    sums: Sums,
     counted: tl.tensor,
     PRECISION: tl.constexpr,
 ) -> tl.tuple:
-    """Given the gradient of mask(z) * z, return that of z, and sums with these rows if counted."""
-    w1, _b1, w2, _b2, inverse_tau = network
-    grad_mask = tl.sum(grad * z, 1)
+    """Return the invariant mask, z's gradient through it, and sums with these rows if counted."""
     invariant, variant, hidden = masks(z, network, PRECISION)
-    active = tl.where(hidden <= 0, 0.0, 1.0).to(z.dtype)
-    grad_logit = grad_mask * invariant * variant * inverse_tau
+    active = tl.where(hidden <= 0, 0.0, 1.0).to(hidden.dtype)
+    grad_logit = grad_mask * invariant * variant * network.inverse_tau
     share = tl.where(counted, grad_logit, 0.0)
-    sums = (
-        sums[0] + _dot_with_flags(tl.trans(share[:, None] * z), active, False, PRECISION),
-        sums[1] + tl.sum(share[:, None] * active, 0),
-        sums[2] + share,
-    )
-    slope = _dot_with_flags(active, tl.trans(w1 * w2[None, :]), True, PRECISION)
-    return grad_logit[:, None] * slope + invariant[:, None] * grad, sums
+    slopes = restored_pairs(product((renumbered(active),), network.slopes, None, PRECISION))
+    inputs: tl.tuple = ()
+    grad_z: tl.tuple = ()
+    for side in tl.static_range(len(z)):
+        inputs += (_add_rows(sums.inputs[side], share[:, None] * z[side], active, PRECISION),)
+        grad_z += (grad_logit[:, None] * slopes[side],)
+    inputs += sums.inputs[len(z) :]
+    sums = Sums(inputs, sums.units + share[:, None] * active, sums.logits + share)
+    return invariant, grad_z, sums
 
 
 @triton.jit
 def store_gradients(
-    partials: tl.tensor, sums: tl.tuple, network: tl.tuple, D: tl.constexpr, H: tl.constexpr
+    partials: tl.tensor,
+    w1: tl.tensor,
+    sums: Sums,
+    network: Network,
+    SCALE: tl.constexpr,
+    D: tl.constexpr,
+    H: tl.constexpr,
+    DP: tl.constexpr,
 ) -> None:
     """Write this program's row of partials: w1, b1, w2 and b2, flattened."""
-    w1, b1, w2, _b2, _inverse_tau = network
     row = partials + tl.program_id(0).to(tl.int64) * (2 * D * H + 2 * H + 1)
-    offsets, exists = _w1_offsets(D, H, w1.shape[0] // 2, w1.shape[1])
-    unit = tl.arange(0, w1.shape[1])
-    tl.store(row + offsets, sums[0] * w2[None, :], exists)
-    tl.store(row + 2 * D * H + unit, sums[1] * w2, unit < H)
+    channel, unit = tl.arange(0, DP), tl.arange(0, sums.units.shape[1])
+    units = tl.sum(sums.units, 0)
     # The hidden layer is active * (z @ w1 + b1), so its sum needs no product of its own.
-    tl.store(row + 2 * D * H + H + unit, tl.sum(sums[0] * w1, 0) + sums[1] * b1, unit < H)
-    tl.store(row + 2 * D * H + 2 * H, tl.sum(sums[2], 0))
+    hidden = units * network.b1
+    for side in tl.static_range(2):
+        inputs = sums.inputs[side] * SCALE
+        if len(inputs.shape) == 3:
+            inputs = tl.sum(inputs, 0)
+        offsets, exists = _in_w1(unit[None, :], side, channel[:, None], D, H)
+        tl.store(row + offsets, inputs * network.w2[None, :], exists)
+        hidden += tl.sum(inputs * tl.load(w1 + offsets, exists, 0.0), 0)
+    tl.store(row + 2 * D * H + unit, units * network.w2, unit < H)
+    tl.store(row + 2 * D * H + H + unit, hidden, unit < H)
+    tl.store(row + 2 * D * H + 2 * H, tl.sum(sums.logits, 0))
 
 
 @triton.jit

@@ -13,21 +13,26 @@ from .mask_network import (
     add_variant_gradient,
     load_masked_gradient,
     load_network,
-    masked_backward,
+    mask_backward,
     masks,
     store_gradients,
     zero_sums,
 )
+from .products import parts, product
 
 
 @triton.jit
-def _load_basis(basis: tl.tensor, T: tl.tensor, KP: tl.constexpr) -> tl.tuple:
-    """Return the first K columns of the cosine and sine tables."""
+def _load_basis(
+    basis: tl.tensor, T: tl.tensor, KP: tl.constexpr, PRECISION: tl.constexpr
+) -> tl.tuple:
+    """Return the first K columns of the cosine and sine tables, as operands."""
     K = T // 2 + 1
     k = tl.arange(0, KP)[:, None]
     t = tl.arange(0, KP)[None, :]
     exists = (k < K) & (t < K)
-    return tl.load(basis + k * T + t, exists, 0.0), tl.load(basis + (K + k) * T + t, exists, 0.0)
+    cos = tl.load(basis + k * T + t, exists, 0.0)
+    sin = tl.load(basis + (K + k) * T + t, exists, 0.0)
+    return parts(cos, PRECISION), parts(sin, PRECISION)
 
 
 @triton.jit
@@ -82,7 +87,7 @@ def _spectrum_rows(
     BN: tl.constexpr,
     DP: tl.constexpr,
 ) -> tl.tuple:
-    """Return offsets and a mask in [K, N, D, 2] for the network's [KP * BN, 2 DP] tile."""
+    """Return offsets and a mask in [K, N, D, 2] for the two sides of a spectrum, interleaved."""
     row = tl.arange(0, KP * BN)[:, None]
     column = tl.arange(0, 2 * DP)[None, :]
     k = row // BN
@@ -105,42 +110,54 @@ def _store_halves(x: tl.tensor, snapshots: tl.tuple, early: tl.tensor, late: tl.
 
 
 @triton.jit
-def _product(wave: tl.tensor, x: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+def _product(wave: tl.tuple, x: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
     """Return wave @ x.
 
     Triton lays operands out by their origin (a 16-bit load, a join), and keeps a copy of the basis
     in shared memory for each layout. The sum over one element costs nothing and hides the origin.
     """
     x = tl.sum(tl.reshape(x, [x.shape[0], x.shape[1], 1]), 2)
-    return tl.dot(wave, x, input_precision=PRECISION)
+    return product(wave, parts(x, PRECISION), None, PRECISION)
 
 
 @triton.jit
-def _transform(
-    early: tl.tensor, late: tl.tensor, waves: tl.tuple, PRECISION: tl.constexpr
-) -> tl.tuple:
-    """Return the real and imaginary parts of rfft."""
-    return _product(waves[0], early + late, PRECISION), _product(waves[1], early - late, PRECISION)
+def _fold(pair: tl.tuple) -> tl.tuple:
+    """Return the even and odd parts of early and late snapshots, or the other way round."""
+    return pair[0] + pair[1], pair[0] - pair[1]
 
 
 @triton.jit
-def _adjoint(
-    real: tl.tensor, imag: tl.tensor, waves: tl.tuple, PRECISION: tl.constexpr
-) -> tl.tuple:
-    """Apply the transpose of _transform. After scaling by _multiplicity this is irfft."""
-    even = _product(waves[0], real, PRECISION)
-    odd = _product(waves[1], imag, PRECISION)
-    return even + odd, even - odd
+def _products(waves: tl.tuple, sides: tl.tuple, PRECISION: tl.constexpr) -> tl.tuple:
+    """Return rfft of a folded signal. The same products are also that transform's transpose."""
+    return _product(waves[0], sides[0], PRECISION), _product(waves[1], sides[1], PRECISION)
 
 
 @triton.jit
-def _to_rows(real: tl.tensor, imag: tl.tensor, BN: tl.constexpr) -> tl.tensor:
-    return tl.reshape(tl.join(real, imag), [real.shape[0] * BN, 2 * real.shape[1] // BN])
+def _to_rows(sides: tl.tuple, BN: tl.constexpr) -> tl.tuple:
+    """Return a transform as the network's spectrum."""
+    shape: tl.constexpr = (sides[0].shape[0] * BN, sides[0].shape[1] // BN)
+    return tl.reshape(sides[0], shape), tl.reshape(sides[1], shape)
 
 
 @triton.jit
-def _from_rows(z: tl.tensor, BN: tl.constexpr) -> tl.tuple:
-    return tl.split(tl.reshape(z, [z.shape[0] // BN, z.shape[1] * BN // 2, 2]))
+def _from_rows(z: tl.tuple, BN: tl.constexpr) -> tl.tuple:
+    shape: tl.constexpr = (z[0].shape[0] // BN, z[0].shape[1] * BN)
+    return tl.reshape(z[0], shape), tl.reshape(z[1], shape)
+
+
+@triton.jit
+def _scaled(gain: tl.tensor, z: tl.tuple) -> tl.tuple:
+    return gain[:, None] * z[0], gain[:, None] * z[1]
+
+
+@triton.jit
+def _interleaved(z: tl.tuple) -> tl.tensor:
+    return tl.interleave(z[0], z[1])
+
+
+@triton.jit
+def _sides(interleaved: tl.tensor) -> tl.tuple:
+    return tl.split(tl.reshape(interleaved, [interleaved.shape[0], interleaved.shape[1] // 2, 2]))
 
 
 @triton.jit(do_not_specialize=["T", "N"])
@@ -171,22 +188,21 @@ def filter_forward_kernel(
     changes of layout between them cost about as much.
     """
     acc: tl.constexpr = basis.dtype.element_ty
-    waves = _load_basis(basis, T, KP)
-    network = load_network(w1, b1, w2, b2, inverse_tau, D, H, DP, HP)
+    waves = _load_basis(basis, T, KP, PRECISION)
+    network = load_network(w1, b1, w2, b2, inverse_tau, 1.0, D, H, DP, HP, PRECISION)
     for tile in range(tl.program_id(0), tl.cdiv(N, BN), tl.num_programs(0)):
         snapshots = _snapshots(tile, T, N, D, KP, BN, DP)
         early, late = _load_halves(h, snapshots, acc)
-        real, imag = _transform(early, late, waves, PRECISION)
-        z = _to_rows(real, imag, BN)
+        z = _to_rows(_products(waves, _fold((early, late)), PRECISION), BN)
         invariant, variant, _hidden = masks(z, network, PRECISION)
         if SPLIT:
             offsets, exists = _spectrum_rows(tile, T, N, D, KP, BN, DP)
-            tl.store(out_inv + offsets, invariant[:, None] * z, exists)
-            tl.store(out_var + offsets, variant[:, None] * z, exists)
+            tl.store(out_inv + offsets, _interleaved(_scaled(invariant, z)), exists)
+            tl.store(out_var + offsets, _interleaved(_scaled(variant, z)), exists)
         else:
             gain = invariant * _multiplicity(tl.arange(0, KP * BN) // BN, T)
-            real, imag = _from_rows(gain[:, None] * z, BN)
-            early_inv, late_inv = _adjoint(real, imag, waves, PRECISION)
+            masked = _from_rows(_scaled(gain, z), BN)
+            early_inv, late_inv = _fold(_products(waves, masked, PRECISION))
             _store_halves(out_inv, snapshots, early_inv, late_inv)
             _store_halves(out_var, snapshots, early - early_inv, late - late_inv)
 
@@ -212,42 +228,61 @@ def filter_backward_kernel(
     BN: tl.constexpr,
     DP: tl.constexpr,
     HP: tl.constexpr,
+    GROUPS: tl.constexpr,
     SPLIT: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
     """A program owns every num_programs-th tile and one row of partial weight gradients.
 
     It recomputes the spectrum and the hidden layer. Three transforms and three network products
-    per tile limit it, and their registers leave room for few programs on a multiprocessor.
+    per tile limit it, and their registers leave room for few programs on a multiprocessor. A tile's
+    gradient is transformed back in the next round, so that each half of the basis is in registers
+    for three products in a row, and not across the network.
     """
     acc: tl.constexpr = basis.dtype.element_ty
-    waves = _load_basis(basis, T, KP)
-    network = load_network(w1, b1, w2, b2, inverse_tau, D, H, DP, HP)
-    sums = zero_sums(network, KP * BN)
-    for tile in range(tl.program_id(0), tl.cdiv(N, BN), tl.num_programs(0)):
+    waves = _load_basis(basis, T, KP, PRECISION)
+    network = load_network(w1, b1, w2, b2, inverse_tau, 1.0, D, H, DP, HP, PRECISION)
+    sums = zero_sums(KP * BN, DP, HP, GROUPS, acc)
+    multiplicity = _multiplicity(tl.arange(0, KP)[:, None], T)
+    tiles, programs = tl.cdiv(N, BN), tl.num_programs(0)
+    previous, grad_z = tiles, (tl.zeros([KP * BN, DP], acc),) * 2  # a tile with no nodes
+    for tile in range(tl.program_id(0), tiles + programs, programs):
         snapshots = _snapshots(tile, T, N, D, KP, BN, DP)
-        early, late = _load_halves(h, snapshots, acc)
-        real, imag = _transform(early, late, waves, PRECISION)
-        z = _to_rows(real, imag, BN)
-        if SPLIT:
-            offsets, exists = _spectrum_rows(tile, T, N, D, KP, BN, DP)
-            grad = load_masked_gradient(grad_inv, grad_var, offsets, exists, acc)
-        else:
+        folded = _fold(_load_halves(h, snapshots, acc))
+        if not SPLIT:
             early = load_masked_gradient(grad_inv, grad_var, snapshots[0], snapshots[1], acc)
             late = load_masked_gradient(grad_inv, grad_var, snapshots[2], snapshots[3], acc)
-            real, imag = _transform(early, late, waves, PRECISION)
-            multiplicity = _multiplicity(tl.arange(0, KP)[:, None], T)
-            grad = _to_rows(multiplicity * real, multiplicity * imag, BN)
-        grad_z, sums = masked_backward(z, grad, network, sums, True, PRECISION)
-        if SPLIT:
-            grad_z = add_variant_gradient(grad_z, grad_var, offsets, exists)
-        real, imag = _from_rows(grad_z, BN)
-        early, late = _adjoint(real, imag, waves, PRECISION)
+            folded_grad = _fold((early, late))
+        returned: tl.tuple = ()
+        z: tl.tuple = ()
+        grad: tl.tuple = ()
+        for side in tl.static_range(2):
+            returned += (_product(waves[side], _from_rows(grad_z, BN)[side], PRECISION),)
+            z += (_product(waves[side], folded[side], PRECISION),)
+            if not SPLIT:
+                grad += (multiplicity * _product(waves[side], folded_grad[side], PRECISION),)
+
+        behind = _snapshots(previous, T, N, D, KP, BN, DP)
+        early, late = _fold(returned)
         if not SPLIT:
-            early = add_variant_gradient(early, grad_var, snapshots[0], snapshots[1])
-            late = add_variant_gradient(late, grad_var, snapshots[2], snapshots[3])
-        _store_halves(grad_h, snapshots, early, late)
-    store_gradients(partials, sums, network, D, H)
+            early = add_variant_gradient(early, grad_var, behind[0], behind[1])
+            late = add_variant_gradient(late, grad_var, behind[2], behind[3])
+        _store_halves(grad_h, behind, early, late)
+
+        z = _to_rows(z, BN)
+        if SPLIT:
+            offsets, exists = _spectrum_rows(tile, T, N, D, KP, BN, DP)
+            grad = _sides(load_masked_gradient(grad_inv, grad_var, offsets, exists, acc))
+        else:
+            grad = _to_rows(grad, BN)
+        grad_mask = tl.sum(grad[0] * z[0] + grad[1] * z[1], 1)
+        mask, through_mask, sums = mask_backward(z, grad_mask, network, sums, True, PRECISION)
+        direct = _scaled(mask, grad)
+        grad_z = (through_mask[0] + direct[0], through_mask[1] + direct[1])
+        if SPLIT and grad_var is not None:
+            grad_z = _sides(add_variant_gradient(_interleaved(grad_z), grad_var, offsets, exists))
+        previous = tile
+    store_gradients(partials, w1, sums, network, 1.0, D, H, DP)
 
 
 @triton.jit(do_not_specialize=["stride_k", "stride_n", "T", "N"])
@@ -268,15 +303,15 @@ def mask_forward_kernel(
     PRECISION: tl.constexpr,
 ) -> None:
     """A program owns one tile of irfft(mask * rfft(h)). Memory limits it."""
-    waves = _load_basis(basis, T, KP)
+    waves = _load_basis(basis, T, KP, PRECISION)
     snapshots = _snapshots(tl.program_id(0), T, N, D, KP, BN, DP)
-    early, late = _load_halves(h, snapshots, basis.dtype.element_ty)
-    real, imag = _transform(early, late, waves, PRECISION)
+    halves = _load_halves(h, snapshots, basis.dtype.element_ty)
+    real, imag = _products(waves, _fold(halves), PRECISION)
     node, channel = _columns(tl.program_id(0), BN, DP)
     k = tl.arange(0, KP)[:, None]
     offsets = k.to(tl.int64) * stride_k + node * stride_n + channel.to(tl.int64) * stride_d
     gain = tl.load(mask + offsets, snapshots[1], 0.0) * _multiplicity(k, T)
-    early, late = _adjoint(gain * real, gain * imag, waves, PRECISION)
+    early, late = _fold(_products(waves, (gain * real, gain * imag), PRECISION))
     _store_halves(out, snapshots, early, late)
 
 
@@ -297,12 +332,10 @@ def mask_gradient_kernel(
 ) -> None:
     """A program owns one tile of the mask's gradient. Memory limits it."""
     acc: tl.constexpr = basis.dtype.element_ty
-    waves = _load_basis(basis, T, KP)
+    waves = _load_basis(basis, T, KP, PRECISION)
     snapshots = _snapshots(tl.program_id(0), T, N, D, KP, BN, DP)
-    early, late = _load_halves(h, snapshots, acc)
-    real, imag = _transform(early, late, waves, PRECISION)
-    early, late = _load_halves(g, snapshots, acc)
-    grad_real, grad_imag = _transform(early, late, waves, PRECISION)
+    real, imag = _products(waves, _fold(_load_halves(h, snapshots, acc)), PRECISION)
+    grad_real, grad_imag = _products(waves, _fold(_load_halves(g, snapshots, acc)), PRECISION)
     k = tl.arange(0, KP)[:, None]
     grad = (real * grad_real + imag * grad_imag) * _multiplicity(k, T)
     if SUM_CHANNELS:

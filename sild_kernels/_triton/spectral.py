@@ -1,8 +1,4 @@
-"""Tile sizes and launches for the spectral ops.
-
-Kernels are compiled per dtype, D, hidden width and window, which a model fixes, and per power of
-two of K. N and T are run-time values.
-"""
+"""Launches the spectral kernels, with the same functions as `_cpu_tiles` has."""
 
 import functools
 from typing import Any
@@ -11,86 +7,36 @@ import torch
 from torch import Tensor
 
 from .._basis import fourier_basis
-from . import causal, sequence
-from .launch import OPTIONS, WARP, ceil_div, dot_precision, multiprocessors, padded
+from . import causal, sequence, tiles
+from .launch import OPTIONS, ceil_div, dot_precision, multiprocessors
+from .tiles import Tile
+from .tiles import fits as fits
 
-# No side of a tl.dot may be shorter.
-_MIN_DOT = 16
-# The rows of one Hopper warp-group product. More only cost registers.
-_MAX_ROWS = 64
-# One warp group, or two where a tile or w1 would overflow the registers of one.
-_MIN_WARPS, _MAX_WARPS = 4, 8
-# Values of one tile per thread, as high as ptxas goes with few or no spills on sm_90. The backward
-# kernels keep twice as many tiles alive.
-_FORWARD_VALUES, _BACKWARD_VALUES = 32, 16
-# The same limits over all the snapshots of a window, which stay in registers.
-_FORWARD_WINDOW_VALUES, _BACKWARD_WINDOW_VALUES = 96, 24
-# A window is unrolled, so code size and registers grow with it.
-_MAX_WINDOW = 32
-# Registers let one, two or four programs run at once, so this many finish in whole rounds.
-_PROGRAMS_PER_MULTIPROCESSOR = 4
-# Reductions across warps, and alignment.
-_SHARED_SLACK = 2048
+# Left to itself, ptxas gives a kernel that needs more than this only 32, and spills everything.
+_MOST_REGISTERS = 255
+# For launches only: Dynamo, which traces `fits`, warns about cached functions.
+choose_tile = functools.lru_cache(maxsize=64)(tiles.choose)
 
 
-def _tile(T: int, D: int, hidden: int, window: int, backward: bool) -> dict[str, int]:
-    """Return the padded sizes, the nodes per tile and the warps. A window's KP is 1."""
-    KP = 1 if window else padded(T // 2 + 1, _MIN_DOT)
-    DP = padded(D, _MIN_DOT // 2)
-    HP = padded(hidden, _MIN_DOT) if hidden else 0
-    width = max(2 * DP, HP)
-    per_warp = WARP * (_BACKWARD_VALUES if backward else _FORWARD_VALUES)
-    rows = min(_MIN_WARPS * per_warp // width, _MAX_ROWS)
-    largest = max(2 * DP * HP, max(KP, _MIN_DOT) * width)
-    warps = _MIN_WARPS if largest <= _MIN_WARPS * per_warp else _MAX_WARPS
-    window_values = _BACKWARD_WINDOW_VALUES if backward else _FORWARD_WINDOW_VALUES
-    while rows * DP * window > window_values * WARP * warps:
-        rows //= 2
-    BN = max(max(rows, KP, _MIN_DOT) // KP, _MIN_DOT // DP)
-    return {"KP": KP, "DP": DP, "HP": HP, "BN": BN, "num_warps": warps}
-
-
-# For launches only: Dynamo, which traces fits, warns about cached functions.
-_cached_tile = functools.lru_cache(maxsize=64)(_tile)
-
-
-def _shared_bytes(T: int, D: int, hidden: int, window: int, itemsize: int, backward: bool) -> int:
-    """Return an upper bound on a kernel's shared memory."""
-    tile = _tile(T, D, hidden, window, backward)
-    KP, DP, HP = tile["KP"], tile["DP"], tile["HP"]
-    # The basis and w1, backward transposed too, stay for the whole kernel at 8 bytes a value:
-    # float64, or float32 in two TF32 parts. Operands and changes of layout come and go.
-    resident = 2 * KP * KP + (2 if backward else 1) * 2 * DP * HP
-    passing = KP * tile["BN"] * (3 * 2 * DP + (2 * HP if backward else HP))
-    return 8 * resident + itemsize * passing + _SHARED_SLACK
-
-
-def fits(T: int, D: int, hidden: int, window: int, itemsize: int, shared_bytes: int) -> bool:
-    """Whether the kernels take this input both ways. A hidden width of 0 means the mask kernels."""
-    forward = _shared_bytes(T, D, hidden, window, itemsize, False)
-    backward = _shared_bytes(T, D, hidden, window, itemsize, True)
-    return window <= _MAX_WINDOW and max(forward, backward) <= shared_bytes
-
-
-def _constants(
-    h: Tensor, hidden: int, window: int, acc: torch.dtype, backward: bool
-) -> dict[str, Any]:
-    """Return the sizes and compiler options that the kernels take by keyword."""
+def _constants(h: Tensor, tile: Tile, acc: torch.dtype) -> dict[str, Any]:
+    """Return the sizes and compiler options that every kernel takes by keyword."""
     T, N, D = h.shape
-    constants: dict[str, Any] = {"T": T, "N": N, "D": D, "PRECISION": dot_precision(acc)}
-    constants |= _cached_tile(T, D, hidden, window, backward) | OPTIONS
-    if hidden:
-        constants["H"] = hidden
-    else:
-        del constants["HP"]
-    if window:
-        constants["W"] = window
-        del constants["KP"]
-    return constants
+    sizes = {"T": T, "N": N, "D": D, "BN": tile.BN, "DP": tile.DP}
+    return sizes | OPTIONS | {"PRECISION": dot_precision(acc, h.device), "num_warps": tile.warps}
 
 
-def _program_limit(device: torch.device) -> int:
-    return _PROGRAMS_PER_MULTIPROCESSOR * multiprocessors(device)
+def _plan_filter(
+    h: Tensor, w1: Tensor, window: int, backward: bool
+) -> tuple[Tile, Tensor | None, dict[str, Any]]:
+    """Return the tile, the basis and the keywords that the filters share."""
+    (T, _, D), hidden = h.shape, w1.shape[0]
+    tile = choose_tile(T, D, hidden, window, w1.dtype.itemsize, backward)
+    basis = None if tile.unrolled else fourier_basis(window or T, w1.dtype, h.device)
+    return tile, basis, _constants(h, tile, w1.dtype) | {"H": hidden, "HP": tile.HP}
+
+
+def _most_programs(tile: Tile, device: torch.device) -> int:
+    return max(tiles.WARPS_PER_MULTIPROCESSOR // tile.warps, 1) * multiprocessors(device)
 
 
 def filter_forward(
@@ -107,15 +53,14 @@ def filter_forward(
 ) -> None:
     """Write the invariant and variant parts of h. A window of 0 is the whole sequence."""
     T, N, _ = h.shape
-    constants = _constants(h, w1.shape[0], window, w1.dtype, backward=False)
-    basis = fourier_basis(window or T, w1.dtype, h.device)
+    tile, basis, constants = _plan_filter(h, w1, window, backward=False)
     arguments = (h, basis, w1, b1, w2, b2, out_inv, out_var, 1.0 / tau)
-    tiles = ceil_div(N, constants["BN"]) * (T if window else 1)
-    grid = (min(tiles, _program_limit(h.device)),)
+    count = ceil_div(N, tile.BN) * (T if window else 1)
+    grid = (min(count, _most_programs(tile, h.device)),)
     if window:
-        causal.window_forward_kernel[grid](*arguments, **constants)
+        causal.window_forward_kernel[grid](*arguments, W=window, **constants)
     else:
-        sequence.filter_forward_kernel[grid](*arguments, SPLIT=split, **constants)
+        sequence.filter_forward_kernel[grid](*arguments, KP=tile.KP, SPLIT=split, **constants)
 
 
 def filter_backward(
@@ -134,37 +79,38 @@ def filter_backward(
     """Write grad_h and return rows that sum to the flattened gradients of w1, b1, w2 and b2."""
     T, N, _ = h.shape
     hidden = w1.shape[0]
-    constants = _constants(h, hidden, window, w1.dtype, backward=True)
-    basis = fourier_basis(window or T, w1.dtype, h.device)
-    blocks = ceil_div(N, constants["BN"])
-    limit = _program_limit(h.device)
+    tile, basis, constants = _plan_filter(h, w1, window, backward=True)
+    constants["maxnreg"] = _MOST_REGISTERS
+    blocks, limit = ceil_div(N, tile.BN), _most_programs(tile, h.device)
     # Time is cut only to fill the device, and never so finely that recomputing dominates.
     span = max(ceil_div(T, max(limit // blocks, 1)), window) if window else T
     programs = min(blocks * ceil_div(T, span), limit)
     partials = torch.empty(programs, w1.numel() + 2 * hidden + 1, dtype=w1.dtype, device=h.device)
     arguments = (h, basis, w1, b1, w2, b2, grad_inv, grad_var, grad_h, partials, 1.0 / tau)
     if window:
-        causal.window_backward_kernel[(programs,)](*arguments, span=span, **constants)
+        causal.window_backward_kernel[(programs,)](*arguments, span=span, W=window, **constants)
     else:
-        sequence.filter_backward_kernel[(programs,)](*arguments, SPLIT=split, **constants)
+        constants |= {"KP": tile.KP, "GROUPS": tile.groups, "SPLIT": split}
+        sequence.filter_backward_kernel[(programs,)](*arguments, **constants)
     return partials
+
+
+def _plan_mask(h: Tensor, acc: torch.dtype) -> tuple[tuple[int], Tensor, dict[str, Any]]:
+    """Return the grid, the basis and the keywords that the mask's kernels share."""
+    T, N, D = h.shape
+    tile = choose_tile(T, D, 0, 0, acc.itemsize, False)
+    constants = _constants(h, tile, acc) | {"KP": tile.KP}
+    return (ceil_div(N, tile.BN),), fourier_basis(T, acc, h.device), constants
 
 
 def mask_forward(h: Tensor, mask: Tensor, out: Tensor) -> None:
     """Write irfft(mask * rfft(h)). The [K, N, D] mask may have any strides."""
-    T, N, _ = h.shape
-    constants = _constants(h, 0, 0, mask.dtype, backward=False)
-    basis = fourier_basis(T, mask.dtype, h.device)
-    grid = (ceil_div(N, constants["BN"]),)
+    grid, basis, constants = _plan_mask(h, mask.dtype)
     sequence.mask_forward_kernel[grid](h, basis, mask, out, *mask.stride(), **constants)
 
 
 def mask_gradient(g: Tensor, h: Tensor, out: Tensor) -> None:
     """Write the mask's gradient given the output's, g. An out of [K, N, 1] sums over D."""
-    T, N, D = h.shape
-    constants = _constants(h, 0, 0, out.dtype, backward=True)
-    basis = fourier_basis(T, out.dtype, h.device)
-    grid = (ceil_div(N, constants["BN"]),)
-    sequence.mask_gradient_kernel[grid](
-        g, h, basis, out, SUM_CHANNELS=out.shape[2] != D, **constants
-    )
+    grid, basis, constants = _plan_mask(h, out.dtype)
+    summed = out.shape[2] != h.shape[2]
+    sequence.mask_gradient_kernel[grid](g, h, basis, out, SUM_CHANNELS=summed, **constants)
