@@ -12,7 +12,7 @@ from bench import files, first_use, plot, report, workers, workloads
 from bench.results import Results
 from bench.settings import Settings
 
-_COMMANDS = ("run", "first-use", "report", "compare")
+_COMMANDS = ("run", "first-use", "tune", "threads", "report", "compare")
 
 
 def _shape(text: str) -> dict[str, int | str]:
@@ -53,9 +53,17 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         help="time each op beside its peers (the default)",
         description="Times each op beside its peers; by default a quick run on small shapes.",
-        epilog="Other commands: first-use, report, compare.",
+        epilog="Other commands: first-use, tune, threads, report, compare.",
     )
     first = commands.add_parser("first-use", help="import and first-call times")
+    tune = commands.add_parser("tune", help="sweep the GPU kernels' constants, and print the best")
+    tune.add_argument("--build", type=Path, metavar="DIR", help="CMake's, for the CUDA constants")
+    tune.add_argument("--constant", dest="constants", metavar="NAME", nargs="+", default=[])
+    tune.add_argument("--device", default="cuda")
+    threads = commands.add_parser("threads", help="the CPU kernels on 1, 2, 4 ... threads")
+    threads.add_argument("--op", dest="ops", metavar="NAME", nargs="+", default=[])
+    for command in (tune, threads):
+        command.add_argument("--scale", type=_positive, default=1.0, help="of the papers' sizes")
     saved = commands.add_parser("report", help="tables and the plot from saved runs, merged")
     compare = commands.add_parser("compare", help="our times in two saved runs")
     saved.add_argument("files", type=Path, nargs="+")
@@ -85,12 +93,12 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--compile",
         choices=("none", "few", "generated", "all"),
-        help="where compiled peers run (default: few; with --full, on all but the real graphs)",
+        help="where compiled peers run (default: few; with --full, all)",
     )
     add(
         "--pages",
         choices=("default", "huge", "both"),
-        help="CPU: THP_MEM_ALLOC_ENABLE unset, set, or both (default: huge; with --full, both)",
+        help="CPU: THP_MEM_ALLOC_ENABLE unset, set, or both (default: huge)",
     )
     add("--seconds", type=_positive, help="time for each candidate's rounds")
     add("--memory-gb", type=_positive, help="CPU memory to allow (default: what is free)")
@@ -99,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _settings(args: argparse.Namespace) -> Settings:
     given = {f.name: getattr(args, f.name, None) for f in fields(Settings)}
-    defaults = Settings(compile="generated", seconds=0.4) if given["full"] else Settings()
+    defaults = Settings(compile="all", seconds=0.4) if given["full"] else Settings()
     settings = replace(defaults, **{k: v for k, v in given.items() if v is not None})
     out = Path(args.out or time.strftime("bench-results/%Y%m%d-%H%M%S.json"))
     data = settings.data and str(Path(settings.data).absolute())
@@ -127,16 +135,15 @@ def _measure(args: argparse.Namespace) -> Path:
 
     from bench import machine, ops, session
 
-    gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
-    present = ["cpu", "cuda"] if gpus else ["cpu"]
-    if args.device and args.device not in present + gpus:
-        raise ValueError(f"no device {args.device!r} here; there is {', '.join(present + gpus)}")
+    present = machine.devices()
+    if args.device and args.device not in present:
+        raise ValueError(f"no device {args.device!r} here; there is {', '.join(present)}")
     if not any(session.jobs(settings)):
         names = dict.fromkeys(w.name for w in workloads.select(replace(settings, workloads=[])))
         raise ValueError(f"nothing to run for these ops; the workloads are {', '.join(names)}")
     path, results = Path(settings.out), Results()
     results.save(path)
-    for device in [args.device] if args.device else present:
+    for device in [args.device] if args.device else present[:2]:
         settings = replace(settings, device=device)
         if args.command == "first-use":
             results.machines[device] = machine.describe(torch.device(device))
@@ -144,11 +151,13 @@ def _measure(args: argparse.Namespace) -> Path:
                 results.first_use.append(first_use.measure(settings, op.name))
                 results.save(path)
         else:
-            pages = args.pages or ("both" if settings.full else "huge")
-            if device != "cpu" or sys.platform != "linux":
-                pages = "default"
-            for huge in {"default": [False], "huge": [True], "both": [True, False]}[pages]:
-                workers.run(settings, huge)
+            pages = (
+                (args.pages or "huge") if (device, sys.platform) == ("cpu", "linux") else "default"
+            )
+            if pages != "default":
+                workers.run(settings, huge_pages=True)
+            if pages != "huge" or not settings.ours_only:
+                workers.run(replace(settings, peers=pages != "huge"), huge_pages=False)
     return path
 
 
@@ -156,6 +165,13 @@ def main(argv: list[str]) -> int:
     parser = _parser()
     args = parser.parse_args(argv if argv and argv[0] in _COMMANDS else ["run", *argv])
     try:
+        if args.command in ("tune", "threads"):
+            from bench import sweeps
+
+            if args.command == "threads":
+                sweeps.threads(args.ops, args.scale)
+                return 0
+            return int(not sweeps.tune(args.constants, args.build, args.device, args.scale))
         if args.command == "compare":
             before, after = map(Results.load, args.files)
             print(report.compare(before, after, args.markdown))

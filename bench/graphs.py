@@ -11,6 +11,7 @@ from bench.files import read_events
 from bench.workloads import BATCH, Workload
 
 _SEEDS, _FAN_OUTS = 1024, (15, 10)
+_COMMUNITY, _INSIDE = 300, 0.8  # about its nodes, and the share of the edges that stay in one
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,14 @@ def _generate(w: Workload, rng: np.random.Generator) -> Graph:
     if w.degrees == "hub":
         draws[1, ::2] = 0
     draws *= w.nodes
-    edge_index = rng.permutation(w.nodes).astype(np.int32)[draws.astype(np.int32)]
+    ranks = draws.astype(np.int32)
+    if w.communities:
+        # Ranks are dealt to the communities in turn. A source moves to the node of its own round
+        # that is in its target's community, so a busy source stays a busy one.
+        count = max(w.nodes // _COMMUNITY, 1)
+        moved = ranks[0] - ranks[0] % count + ranks[1] % count
+        ranks[0] = np.where((rng.random(w.edges) < _INSIDE) & (moved < w.nodes), moved, ranks[0])
+    edge_index = rng.permutation(w.nodes).astype(np.int32)[ranks]
     counts = rng.multinomial(w.edges, np.full(w.steps, 1 / w.steps)).tolist()
     node_time = rng.integers(w.timestamps, size=w.nodes)
     return Graph(torch.from_numpy(edge_index), counts, torch.from_numpy(node_time), w.nodes)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 import platform
 import re
 import sys
@@ -21,7 +22,7 @@ import sild_kernels
 T = TypeVar("T")
 
 _PACKAGES = ("sild-kernels", "torch", "triton", "torch-geometric", "torch-scatter")
-_COPY_BYTES = {"cpu": 2**28, "cuda": 2**30}  # well past the last-level cache
+_CPU_COPY_BYTES, _GPU_COPY_BYTES = 2**28, 2**30  # well past the last-level cache
 _USABLE_MEMORY = 0.95  # of what is free, leaving the system room to run
 
 
@@ -44,16 +45,39 @@ def describe(device: torch.device) -> dict[str, Any]:
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "system": platform.system(),
         "transparent_huge_pages": huge_pages[1] if huge_pages else None,
-        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "gpu": None
+        if device.type == "cpu"
+        else torch.get_device_module(device).get_device_name(device),
         "cuda": torch.version.cuda,
         "versions": versions,
         "build": json.loads(without_paths(json.dumps(sild_kernels.build_info()))),
     }
 
 
+def devices() -> list[str]:
+    """The CPU, then the accelerator if there is one, then each of its indices."""
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    if gpu is None or gpu.type == "mps":
+        return ["cpu"]
+    count = torch.get_device_module(gpu).device_count()
+    return ["cpu", gpu.type, *(f"{gpu.type}:{index}" for index in range(count))]
+
+
+def huge_pages(device: str) -> bool:
+    return device == "cpu" and os.getenv("THP_MEM_ALLOC_ENABLE") == "1"
+
+
 def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize(device)
+
+
+def responds(device: torch.device) -> bool:
+    try:
+        synchronize(device)
+    except RuntimeError:
+        return False
+    return True
 
 
 def timed(call: Callable[[], T], device: torch.device) -> tuple[T, float]:
@@ -67,7 +91,8 @@ def timed(call: Callable[[], T], device: torch.device) -> tuple[T, float]:
 @cache
 def copy_bandwidth(device: torch.device) -> float:
     """Bytes read plus bytes written per second, in the best of several large copies."""
-    source = torch.ones(_COPY_BYTES[device.type] // 4, device=device)
+    size = _CPU_COPY_BYTES if device.type == "cpu" else _GPU_COPY_BYTES
+    source = torch.ones(size // 4, device=device)
     target = torch.empty_like(source)
     return 2 * source.nbytes / min(timed(lambda: target.copy_(source), device)[1] for _ in range(6))
 
@@ -77,11 +102,12 @@ def metered(call: Callable[[], T], device: torch.device) -> tuple[T, float, int 
 
     On the CPU that is resident memory, which only Linux can reset and report.
     """
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
+    if device.type != "cpu":
+        gpu = torch.get_device_module(device)
+        gpu.reset_peak_memory_stats(device)
+        before = gpu.memory_allocated(device)
         result, seconds = timed(call, device)
-        return result, seconds, torch.cuda.max_memory_allocated(device) - before
+        return result, seconds, gpu.max_memory_allocated(device) - before
     try:
         ctypes.CDLL(None).malloc_trim(0)  # or freed blocks would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")

@@ -13,21 +13,26 @@ from bench.scores import Summary, summarise
 _BAR, _INK = "#7fb2dd", "#1f2a36"
 
 
+def _rank(summary: Summary) -> float:
+    return summary.ratio or summary.worst.ratio
+
+
 def draw(results: Results, path: Path) -> bool:
     """One panel per device; False if there is no ratio to draw."""
     panels: dict[str, dict[str, Summary]] = {}
-    for summary in sorted((s for s in summarise(results.rows) if s.scores), key=lambda s: -s.ratio):
+    scored = [summary for summary in summarise(results.rows) if summary.scores]
+    for summary in sorted(scored, key=lambda s: -_rank(s)):
         # Of two page settings, the one with the lower ratio comes last and stays.
-        panels.setdefault(summary.rows[0].device, {})[summary.rows[0].op] = summary
+        panels.setdefault(summary.rows[0].device, {})[summary.name] = summary
     if not panels:
         return False
     height = 1.6 + 0.3 * max(map(len, panels.values()))
     figure = Figure(figsize=(8 * len(panels), height), layout="constrained")
     for i, (device, by_op) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), i)
-        _panel(axes, sorted(by_op.values(), key=lambda s: s.ratio))
+        _panel(axes, sorted(by_op.values(), key=_rank))
         axes.set_title(hardware(results.machines[device]), fontsize=10, loc="left")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3).set(
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4).set(
         frame_on=False
     )
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,15 +42,26 @@ def draw(results: Results, path: Path) -> bool:
 
 def _panel(axes: Axes, summaries: list[Summary]) -> None:
     ys = range(len(summaries))
-    points = [(s.ratio, y) for y, summary in enumerate(summaries) for s in summary.scores]
-    axes.barh(ys, [s.ratio - 1 for s in summaries], 0.65, 1, color=_BAR, label="geometric mean")
-    axes.plot(*zip(*points, strict=True), ".", color=_INK, markersize=5, label="one workload")
+    bars = [(summary.ratio or 1) - 1 for summary in summaries]
+    axes.barh(ys, bars, 0.65, 1, color=_BAR, label="geometric mean")
+    for complete, marker, label in (
+        (True, ".", "one workload"),
+        (False, "x", "some peers not run"),
+    ):
+        if points := [
+            (s.ratio, y)
+            for y, summary in enumerate(summaries)
+            for s in summary.scores
+            if s.complete == complete
+        ]:
+            axes.plot(*zip(*points, strict=True), marker, color=_INK, markersize=5, label=label)
     axes.plot([s.needed for s in summaries], ys, "|", color="#d1495b", ms=13, mew=2, label="target")
     for y, summary in enumerate(summaries):
         beside = axes.get_yaxis_transform()
-        axes.text(1.01, y, f"{summary.ratio:.1f}x", va="center", weight="bold", transform=beside)
+        mean = f"{summary.ratio:.1f}x" if summary.ratio else ""
+        axes.text(1.01, y, mean, va="center", weight="bold", transform=beside)
     axes.axvline(1, color=_INK, linewidth=0.8)
-    axes.set_yticks(ys, [s.rows[0].op for s in summaries], family="monospace")
+    axes.set_yticks(ys, [s.name for s in summaries], family="monospace")
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))

@@ -8,15 +8,16 @@ from typing import Any
 from tabulate import tabulate
 
 from bench.results import OURS, Results, Row
-from bench.scores import Summary, grouped, score, speed_target, summarise, transfer_seconds
+from bench.scores import Summary, grouped, over_today, score, summarise, transfer_seconds
 
 Line = dict[str, str]
 
 _LEGEND = (
     "Times are medians, forward + backward unless marked; * is a single call. Ratio: the fastest "
-    "peer's time over ours. Floor: each input read and each output written once at the copy "
-    "bandwidth; where a target is under it, 80% of its speed is needed. Error: the worst relative "
-    "norm against float64, over outputs and gradients."
+    "peer's time over ours; a workload on which a peer was not run stays out of the mean. Over "
+    "today: the same for what users write today. Floor: each input read and each output written "
+    "once at the copy bandwidth. Error: the worst relative norm against float64, over outputs and "
+    "gradients."
 )
 _THP_LEGEND = " THP: with THP_MEM_ALLOC_ENABLE=1, which speeds up the peers' allocations."
 _TEXT_COLUMNS = ("op", "device", "workload", "candidate", "note", "verdict", "worst")
@@ -27,16 +28,22 @@ def render(results: Results, markdown: bool = False) -> str:
         return f"## {text}" if markdown else f"{text}\n{'=' * len(text)}"
 
     parts = [_machine(device, about, results.rows) for device, about in results.machines.items()]
-    if results.rows:
-        parts.append(fill(_LEGEND + _THP_LEGEND * any(r.huge_pages for r in results.rows), 100))
-        if {row.huge_pages for row in results.rows if row.device == "cpu"} == {True}:
-            parts.append("The CPU ran only with THP, the harder setting for us.")
-    for (device, op), rows in sorted(grouped(results.rows, lambda r: (r.device, r.op)).items()):
+    left_out = [
+        r for r in results.rows if r.candidate == OURS and r.status in ("absent", "not run")
+    ]
+    cases = {row.case for row in left_out}
+    timed = [row for row in results.rows if row.case not in cases]
+    if timed:
+        parts.append(fill(_LEGEND + _THP_LEGEND * any(r.huge_pages for r in timed), 100))
+    for (status, note), rows in grouped(left_out, lambda r: (r.status, r.note)).items():
+        names = ", ".join(dict.fromkeys(row.workload for row in rows))
+        parts.append(f"{status.capitalize()}: {names} ({note}).")
+    for (device, op), rows in sorted(grouped(timed, lambda r: (r.device, r.op)).items()):
         lines = [line for case in grouped(rows, lambda r: r.case).values() for line in _case(case)]
         parts += [heading(f"{op} on {device}"), _table(lines, markdown)]
-        parts += [_conclusion(summary) for summary in summarise(rows) if summary.scores]
-    if results.rows:
-        parts += [heading("Summary"), _table([*map(_summary, summarise(results.rows))], markdown)]
+        parts += [_conclusion(summary) for summary in summarise(rows) if summary.ratio]
+    if timed:
+        parts += [heading("Summary"), _table([*map(_summary, summarise(timed))], markdown)]
     if results.first_use:
         lines = [
             {k: v if isinstance(v, str) else _ms(v) for k, v in entry.items()}
@@ -105,6 +112,7 @@ def _case(rows: list[Row]) -> list[Line]:
         for row in versions:
             s = score(passes[row.huge_pages]) if name == OURS else None
             line[f"ratio{_thp(row)}"] = _times(s.ratio if s else None)
+        line["over today"] = _times(over_today(rows)) if name == OURS else ""
         floor = transfer_seconds(first, first.floor_bytes) if name == OURS else None
         share = _quotient(floor, first.seconds)
         line["floor ms"] = _ms(floor)
@@ -120,26 +128,21 @@ def _case(rows: list[Row]) -> list[Line]:
 
 
 def _conclusion(summary: Summary) -> str:
-    row = summary.rows[0]
-    target = f"{speed_target(row):g}x"
-    if _times(summary.needed) != _times(speed_target(row)):
-        target += f" ({_times(summary.needed)} by the floor rule)"
-    mean = f"Geometric mean{_thp(row)}: {_times(summary.ratio)}"
-    return f"{mean} against a target of {target}: {summary.verdict}."
+    mean = f"Geometric mean of {summary.name}{_thp(summary.rows[0])}: {_times(summary.ratio)}"
+    return f"{mean} against a target of {summary.needed:g}x: {summary.verdict}."
 
 
 def _summary(summary: Summary) -> Line:
-    row = summary.rows[0]
-    line = {"op": row.op, "device": _device(row), "verdict": summary.verdict}
+    line = {"op": summary.name, "device": _device(summary.rows[0]), "verdict": summary.verdict}
     if summary.scores:
-        omitted = sum(r.status == "not run" and r.candidate != OURS for r in summary.rows)
         line |= {
             "mean ratio": _times(summary.ratio),
-            "needed": _times(summary.needed),
+            "needed": f"{summary.needed:g}x",
             "worst": f"{_times(summary.worst.ratio)} {summary.worst.ours.workload}",
+            "over today": _times(summary.over_today),
             "less memory": _times(summary.memory_ratio),
             "memory needed": _times(summary.memory_needed),
-            "peers not run": str(omitted or ""),
+            "workloads in the mean": f"{len(summary.counted)} of {len(summary.scores)}",
         }
     return line
 

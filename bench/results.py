@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-OURS = "ours"
+OURS, TODAY = "ours", "what users write today"
 
 
 @dataclass
@@ -42,6 +42,10 @@ class Row:
     @property
     def key(self) -> tuple[object, ...]:
         return *self.case, self.huge_pages, self.candidate
+
+    @property
+    def is_peer(self) -> bool:
+        return self.candidate not in (OURS, TODAY)
 
     @property
     def fails_run(self) -> bool:

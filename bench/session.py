@@ -2,7 +2,6 @@
 
 import gc
 import math
-import os
 import re
 import sys
 import traceback
@@ -15,10 +14,10 @@ import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from bench import machine, ops, workloads
-from bench.results import OURS, Results, Row
+from bench.results import OURS, TODAY, Results, Row
 from bench.settings import Settings
 from bench.spec import Candidate, Context, Op
-from bench.trial import Trial, captured
+from bench.trial import Trial
 from bench.workloads import Workload
 
 # A call this long needs no warm-up, and is not repeated just to measure its memory.
@@ -48,7 +47,9 @@ def jobs(settings: Settings) -> Iterator[Job]:
             yield Job(op, workload, Candidate(OURS, op.ours), skipped)
             if skipped:
                 continue
-            for peer in op.peers:
+            if not (settings.ours_only or machine.huge_pages(settings.device)):
+                yield Job(op, workload, Candidate(TODAY, op.today), None)
+            for peer in op.peers if settings.peers else ():
                 compiles = {
                     "none": False,
                     "few": peer.quick and op.name not in started,
@@ -70,9 +71,10 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.path = settings, Path(settings.out)
         self.device = torch.device(settings.device)
-        self.huge_pages = self.device.type == "cpu" and os.getenv("THP_MEM_ALLOC_ENABLE") == "1"
-        if self.device.index is not None and self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
+        self.huge_pages = machine.huge_pages(settings.device)
+        if self.device.index is not None:
+            torch.accelerator.set_device_index(self.device.index)
+        self.spoiled = False  # After some errors, every later call on a GPU fails too.
         self.results = Results.load(self.path)
         self.results.machines[settings.device] = machine.describe(self.device)
         self.bandwidth = machine.copy_bandwidth(self.device)
@@ -84,7 +86,7 @@ class Session:
         op, w, candidate, skipped = job
         row = Row(
             *(op.name, w.name, w.scale, self.settings.device, w.dtype, w.backward),
-            *(self.huge_pages, candidate.name, asdict(op.target)),
+            *(self.huge_pages, candidate.name, asdict(op.target.on(w))),
         )
         for earlier in self.results.rows:
             if earlier.key == row.key:
@@ -102,7 +104,10 @@ class Session:
             row.status, row.note = _diagnose(error)
             if row.fails_run:
                 traceback.print_exc()
-        if candidate.compiled or row.status != "ok":
+            self.spoiled = self.device.type != "cpu" and (
+                row.status == "failed" or not machine.responds(self.device)
+            )
+        if not self.spoiled and (candidate.compiled or row.status != "ok"):
             self._release()
         self.save()
         outcome = f"{row.seconds * 1e3:.3g} ms" if row.seconds else row.status
@@ -114,7 +119,8 @@ class Session:
 
     def _release(self) -> None:
         gc.collect()
-        torch.cuda.empty_cache()
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).empty_cache()
 
     def _trial_for(self, job: Job, row: Row) -> Trial:
         context = Context(job.workload, self.device)
@@ -149,25 +155,24 @@ class Session:
             return
         status = "inaccurate" if note else "ok"
 
-        on_gpu = self.device.type == "cuda"
+        on_gpu = self.device.type != "cpu"
         if candidate.compiled or on_gpu or seconds < _SLOW_SECONDS:
             seconds, peak = machine.metered(run, self.device)[1:]
             # A step that replays its own CUDA graph allocates only in its first call.
             if not (on_gpu and job.op.self_contained and not candidate.compiled):
                 row.peak_bytes = peak
-        call: Callable[[], object] = run
-        if candidate.graphed and on_gpu:
-            replay = captured(run, self.device)
-            call, note = replay or run, note or ("CUDA graph" if replay else "cannot be captured")
 
+        if on_gpu and job.op.self_contained:  # Its next call captures the graph that is timed.
+            run()
+            seconds = machine.timed(run, self.device)[1]
         if not ours and seconds > max(_SLOW_SECONDS, _FAR_BEHIND * self._fastest_peer(row)):
             row.seconds, row.rounds = seconds, 1
         else:
-            self._time(call, seconds, row, benchmark)
+            self._time(run, seconds, row, benchmark)
         row.status, row.note = status, note
 
     def _fastest_peer(self, row: Row) -> float:
-        rows = [r for r in self.results.rows if r.key[:-1] == row.key[:-1] and r.candidate != OURS]
+        rows = [r for r in self.results.rows if r.key[:-1] == row.key[:-1] and r.is_peer]
         return min((r.seconds for r in rows if r.seconds), default=math.inf)
 
     def _time(

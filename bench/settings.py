@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+RESTART = 75  # the exit status of a worker that asks for a fresh process to go on in
 _VARIABLE = "SILD_BENCH_SETTINGS"
 
 
@@ -25,12 +26,15 @@ class Settings:
     dtype: str | None = None
     forward_only: bool = False
     ours_only: bool = False
+    peers: bool = True  # False in a pass that is there only for what users write today
     compile: str = "few"
     seconds: float = 0.15
     memory_gb: float | None = None
 
     def environment(self) -> dict[str, str]:
-        return {**os.environ, _VARIABLE: json.dumps(asdict(self))}
+        """For a worker. It is a pytest process, but the caller's options for tests are not its."""
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_ADDOPTS"}
+        return inherited | {_VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
     def inherited(cls) -> "Settings | None":

@@ -85,7 +85,6 @@ class Candidate:
     build: Callable[[Case], Function]
     compiled: bool = False  # build or the first call runs torch.compile
     quick: bool = False  # a compiled peer that the quick run keeps, on its first workload
-    graphed: bool = False  # on CUDA, capture the call and time its replay
 
     def compile(self, quick: bool = False) -> "Candidate":
         def build(case: Case) -> Function:
@@ -100,8 +99,15 @@ class Target:
 
     cpu: float = 1.0
     gpu: float = 1.0
+    cpu_least: float = 1.0  # for any one workload; on a GPU that is 1
+    cpu_unstructured: float | None = None  # for generated graphs with no communities, if lower
     memory: float | None = None
     memory_peer: str | None = None  # whose memory; by default the fastest peer's
+
+    def on(self, workload: Workload) -> "Target":
+        """`cpu_unstructured` stays only where it applies."""
+        structured = workload.file or workload.communities
+        return replace(self, cpu_unstructured=None) if structured else self
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,8 @@ class Op:
     ours: Callable[[Case], Function]
     # Put the likely fastest first: a slow peer that is far behind an earlier one runs only once.
     peers: Sequence[Candidate]
+    # What users write today: plain PyG on an `edge_index`, with default pages. It sets no target.
+    today: Callable[[Case], Function]
     # Plain PyTorch in bounded memory, given float64 inputs. If None, the first peer is the answer.
     exact: Callable[[Case], Function] | None = None
     target: Target = Target()

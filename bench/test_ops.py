@@ -9,7 +9,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from bench.results import Results
 from bench.session import Job, Session, jobs
-from bench.settings import Settings
+from bench.settings import RESTART, Settings
 
 SETTINGS = Settings.inherited() or Settings(device="cuda" if torch.cuda.is_available() else "cpu")
 
@@ -31,6 +31,8 @@ def session() -> Iterator[Session]:
 )
 def test_op(job: Job, session: Session, benchmark: BenchmarkFixture) -> None:
     row = session.run(job, benchmark)
+    if session.spoiled:
+        pytest.exit("an error may have spoiled the device for this process", RESTART)
     assert not row.fails_run, f"{row.status}: {row.note}"
     if not benchmark.stats:
         pytest.skip(f"{row.status}: {row.note or 'timed in its checking call'}")

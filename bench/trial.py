@@ -8,7 +8,6 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from bench import machine
 from bench.spec import Case, Context, Function, Op
 
 Run = Callable[[], Sequence[Tensor]]
@@ -121,25 +120,3 @@ def _norms(result: Tensor, answer: Tensor) -> tuple[float, float]:
         squares += torch.stack([(a - b).square().sum(), b.square().sum()])
     distance, norm = squares.sqrt().tolist()
     return distance, norm
-
-
-def captured(run: Run, device: torch.device) -> Callable[[], None] | None:
-    """The replay of `run` as a CUDA graph; None if it waits on the host, which capture forbids."""
-    stream = torch.cuda.Stream(device)
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        run()
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            run()
-        except RuntimeError as error:
-            if "synchroniz" not in str(error):
-                raise
-            return None
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-            machine.synchronize(device)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        run()
-    return graph.replay

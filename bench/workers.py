@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bench.results import Results
-from bench.settings import ROOT, Settings
+from bench.settings import RESTART, ROOT, Settings
 
 _PYTEST = (
     *(sys.executable, "-m", "pytest", "bench/test_ops.py", "-qs", "-rN", "--tb=short"),
@@ -29,6 +29,8 @@ def run(settings: Settings, huge_pages: bool) -> None:
         rows = Results.load(path).rows[done:]
         if rows and rows[-1].status == "crashed":
             print(f"  {rows[-1].op}, {rows[-1].candidate}: crashed; going on", file=sys.stderr)
+            resumed = True
+        elif rows and worker.returncode == RESTART:
             resumed = True
         elif worker.returncode in (0, 1) and (rows or resumed):  # 1: a row has the failure
             return

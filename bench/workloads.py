@@ -28,6 +28,7 @@ class Workload:
     classes: int = 0  # 0 for link prediction
     features: int = 32  # of the nodes, for a training step
     degrees: str = "heavy"
+    communities: bool = False
     dtype: str = "float32"
     backward: bool = True
     scale: float = 1.0
@@ -45,10 +46,17 @@ SHAPE_KEYS = ("nodes", "edges", "width", "steps", "timestamps", "window", "sampl
 
 # Each with the factor that shrinks it for the quick run.
 _ARXIV = Workload("arxiv-like", (STAMP,), 169_343, 2_300_000, 128, timestamps=35)
-GENERATED = {
+_STAMP_SIZES = {
     _ARXIV: 0.1,
     Workload("mag-like", (STAMP,), 736_389, 10_800_000, 128, timestamps=10): 0.02,
     Workload("pokec-like", (STAMP,), 1_632_803, 30_600_000, 65, timestamps=13): 0.015,
+}
+GENERATED = {
+    **_STAMP_SIZES,
+    **{
+        replace(w, name=f"{w.name}-communities", communities=True): quick
+        for w, quick in _STAMP_SIZES.items()
+    },
     replace(_ARXIV, name="mini-batch", families=(BATCH,)): 1.0,
     Workload("collab-like", (SNAPSHOTS,), 23_035, 152_000, 16, 16, samples=1000): 0.125,
     Workload("yelp-like", (SNAPSHOTS,), 13_095, 131_000, 16, 24, samples=1000): 0.125,
@@ -115,7 +123,7 @@ def _located(workload: Workload, settings: Settings) -> Workload:
     assert workload.file
     path = Path(settings.data or "") / workload.file
     if not (settings.data and path.exists()):
-        return replace(workload, skipped=("absent", f"no {workload.file} under --data"))
+        return replace(workload, skipped=("absent", "not under --data or $SILD_DATA"))
     if not (settings.full or settings.workloads):
         return replace(workload, skipped=("not run", "use --full or --workload"))
     return replace(workload, file=path)

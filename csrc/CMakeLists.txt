@@ -36,12 +36,25 @@ foreach(level IN LISTS levels)
   target_sources(_sild_kernels PRIVATE $<TARGET_OBJECTS:${level}>)
 endforeach()
 
+function(add_cuda_kernels target)
+  target_sources(${target} PRIVATE
+    cuda/gather.cu cuda/attention.cu cuda/prepare.cu cuda/stamp_weights.cu cuda/device.cu)
+  set_target_properties(${target} PROPERTIES
+    CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+  string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
+  target_compile_definitions(${target} PRIVATE
+    SILD_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}" SILD_CUDA_ARCHITECTURES="${architectures}")
+endfunction()
+
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
-  target_sources(_sild_kernels PRIVATE
-    cuda/gather.cu cuda/attention.cu cuda/prepare.cu cuda/stamp_weights.cu cuda/device.cu)
-  set_target_properties(_sild_kernels PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
-  string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
-  target_compile_definitions(_sild_kernels PRIVATE
-    SILD_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}" SILD_CUDA_ARCHITECTURES="${architectures}")
+  add_cuda_kernels(_sild_kernels)
+  # For `python -m bench tune`: the CUDA kernels again, for each assignment such as threads=128.
+  foreach(tuning IN LISTS SILD_TUNINGS)
+    string(MAKE_C_IDENTIFIER "_sild_${tuning}" module)
+    pybind11_add_module(${module} EXCLUDE_FROM_ALL NO_EXTRAS binding.cpp)
+    add_cuda_kernels(${module})
+    target_compile_definitions(${module} PRIVATE
+      SILD_GPU_ONLY SILD_MODULE=${module} SILD_TUNING=${tuning})
+  endforeach()
 endif()

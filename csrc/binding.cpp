@@ -90,7 +90,7 @@ void for_sparse_kernels(Each each) {
   each("attention_edges", AttentionEdges{});
 }
 
-#ifndef SILD_EMULATED
+#ifndef SILD_GPU_ONLY
 const char* const kLevels[] = {"baseline", "avx2", "avx512"};
 
 int widest_level() {
@@ -151,7 +151,7 @@ PYBIND11_MODULE(SILD_MODULE, module) {
 #else
   module.attr("openmp") = false;
 #endif
-#ifndef SILD_EMULATED
+#ifndef SILD_GPU_ONLY
   define_cpu(module.def_submodule("cpu"));
 #endif
 #if defined(SILD_CUDA_VERSION) || defined(SILD_EMULATED)

@@ -2,19 +2,22 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+import torch
 
 pytest.importorskip("pytest_benchmark")
 
-from bench import files, ops, scores, workloads
+from bench import files, graphs, ops, scores, sweeps, workloads
 from bench.__main__ import main
-from bench.results import Results, Row
+from bench.results import TODAY, Results, Row
 from bench.settings import ROOT, Settings
+from bench.spec import Target
 
 TINY = "--device cpu --compile none --seconds 0.001 --shape nodes=40,edges=300,width=8,steps=5"
 
@@ -55,14 +58,14 @@ def bench(arguments, out, **environment):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("bench") / "run.json"
-    done = bench(TINY, out)
+    done = bench(TINY, out, PYTEST_ADDOPTS="-k nothing")  # which the workers must not inherit
     assert done.returncode == 0, done.stdout + done.stderr
     return out, done.stdout
 
 
 def test_every_op_is_checked_and_timed_beside_every_peer(run):
     out, text = run
-    rows = {(row.op, row.candidate): row for row in Results.load(out).rows}
+    rows = {(row.op, row.candidate): row for row in reversed(Results.load(out).rows)}
     for op in ops.OPS.values():
         assert f"{op.name} on cpu" in text
         assert rows[op.name, "ours"].seconds > 0
@@ -71,7 +74,9 @@ def test_every_op_is_checked_and_timed_beside_every_peer(run):
         for peer in op.peers:
             expected = ("not run",) if peer.compiled else ("ok", "not installed")
             assert rows[op.name, peer.name].status in expected, rows[op.name, peer.name]
-    for word in ("ratio", "of floor", "E rows ms", "error", "Geometric mean"):
+        assert rows[op.name, TODAY].status == "ok", rows[op.name, TODAY]
+        assert not rows[op.name, TODAY].huge_pages
+    for word in ("ratio", "over today", "of floor", "E rows ms", "error", "Geometric mean"):
         assert word in text
     assert out.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
@@ -102,6 +107,7 @@ def test_faulty_peers_are_listed_and_a_wrong_result_fails(tmp_path):
         "dying": "crashed",
         "sloppy": "inaccurate",
         "index_select": "ok",
+        TODAY: "ok",
     }
     assert done.returncode == 1
     for word in ("not installed", "out of memory", "gradient 0 is off by 1.0e-03", "FAILED"):
@@ -126,24 +132,77 @@ def test_compare_and_merged_report(run, tmp_path, capsys):
     assert main(["report", *both, "--markdown"]) == 0
     text = capsys.readouterr().out
     assert "## snapshot_spmm on cpu" in text
-    assert text.count("second run |") == len(slower.rows)
+    assert text.count("second run |") == len({row.candidate for row in slower.rows})
+
+
+def case_rows(workload, ours, peers, **target):
+    target = asdict(Target(cpu=4, **target))
+    row = Row("op", workload, 1, "cpu", "float32", True, True, "ours", target, bandwidth=1)
+    return [
+        replace(row, seconds=ours, floor_bytes=ours),  # At its floor, which lowers no target.
+        replace(row, seconds=2 * ours, huge_pages=False),
+        replace(row, candidate=TODAY, seconds=5 * ours, huge_pages=False),
+        *(
+            replace(row, candidate=str(i), seconds=seconds, status="ok" if seconds else "not run")
+            for i, seconds in enumerate(peers)
+        ),
+    ]
 
 
 @pytest.mark.parametrize(
-    ("ours", "floor", "needed", "verdict"),
-    [(2, 1, 4, "met"), (4, 1, 4, "missed"), (6, 5, 1.92, "met"), (7, 5, 1.92, "missed")],
+    ("times", "least", "ratio", "verdict"),
+    [
+        ([(2, [50, 12])], 1, 6, "met"),
+        ([(4, [50, 12])], 1, 3, "missed"),
+        ([(1, [18]), (1, [2])], 1, 6, "met"),
+        ([(1, [18]), (1, [2])], 3, 6, "missed"),
+        ([(4, [12, 20]), (1, [100, None])], 1, 3, "missed"),
+        ([(1, [100, None])], 1, None, "peers not run"),
+    ],
 )
-def test_target_gives_way_to_the_floor(ours, floor, needed, verdict):
-    target = {"cpu": 4, "gpu": 5, "memory": None, "memory_peer": None}
-    row = Row("op", "w", 1, "cpu", "float32", True, False, "ours", target, bandwidth=1)
-    rows = [
-        replace(row, seconds=ours, floor_bytes=floor),
-        replace(row, candidate="slow", seconds=50),
-        replace(row, candidate="fast", seconds=12),
-    ]
+def test_means_and_verdicts(times, least, ratio, verdict):
+    rows = [r for i, each in enumerate(times) for r in case_rows(str(i), *each, cpu_least=least)]
     (summary,) = scores.summarise(rows)
-    assert (summary.ratio, summary.needed) == pytest.approx((12 / ours, needed))
-    assert summary.verdict == verdict
+    assert (summary.ratio, summary.over_today) == pytest.approx((ratio, 2.5))
+    assert (summary.needed, summary.verdict) == (4, verdict)
+
+
+def test_graphs_with_no_communities_have_their_own_target():
+    target = ops.OPS["stamp_aggregate_prepared"].target
+    lower = {w.name for w in workloads.GENERATED if target.on(w).cpu_unstructured}
+    assert "mag-like" in lower
+    assert "mag-like-communities" not in lower
+    rows = case_rows("a", 1, [2]) + case_rows("b", 1, [2], cpu_unstructured=1.1)
+    verdicts = {summary.name: summary.verdict for summary in scores.summarise(rows)}
+    assert verdicts == {"op": "missed", "op, no communities": "met"}
+
+
+def test_communities_close_triangles_and_keep_the_targets_degrees():
+    """With no structure, a node's neighbours are hardly ever linked to each other."""
+    closed, degrees = [], []
+    for communities in (False, True):
+        workload = workloads.Workload("w", nodes=6000, edges=90_000, communities=communities)
+        source, target = graphs.load(workload, torch.device("cpu")).edge_index.long()
+        linked = torch.zeros(6000, 6000, dtype=torch.bool)
+        linked[source, target] = True
+        closed.append((linked[source[:3000]] & linked[target[:3000]]).sum().item())
+        degrees.append(target.bincount(minlength=6000).sort().values)
+    assert closed[1] > 2 * closed[0]
+    assert torch.equal(*degrees)
+
+
+def test_the_thread_sweep(capsys):
+    threads = torch.get_num_threads()
+    assert main(["threads", "--op", "snapshot_spmm", "--scale", "0.001"]) == 0
+    torch.set_num_threads(threads)
+    assert "aminer-like" in capsys.readouterr().out
+
+
+def test_every_tuning_constant_is_swept():
+    tiles = pytest.importorskip("sild_kernels._triton.tiles")
+    in_cuda = re.findall(r"int (\w+) = ", (ROOT / "csrc/cuda/tuning.h").read_text())
+    in_triton = [name for name in vars(tiles) if re.fullmatch("[A-Z][A-Z_]+", name)]
+    assert {each.name for each in sweeps.CONSTANTS} == {*in_cuda, *in_triton} - {"WARP"}
 
 
 def test_wide_shapes_follow_the_seed():
@@ -152,9 +211,12 @@ def test_wide_shapes_follow_the_seed():
     assert [w.nodes for w in first] != [w.nodes for w in other]
 
 
-def test_real_graphs_are_listed_when_absent():
-    chosen = workloads.select(Settings(data=None, full=True))
-    assert {w.name for w in chosen if w.skipped} == {w.name for w in workloads.REAL}
+def test_absent_data_sets_take_one_line(tmp_path):
+    arguments = "--device cpu --op stamp_* --workload enron pubmed --data"
+    text = bench(f"{arguments} {tmp_path}", tmp_path / "run.json").stdout
+    assert [line for line in text.splitlines() if "enron" in line or "pubmed" in line] == [
+        "Absent: pubmed, enron (not under --data or $SILD_DATA)."
+    ]
 
 
 @pytest.mark.parametrize(

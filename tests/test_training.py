@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sild
-from bench.peers.model import PygSild
+from bench.peers.model import Form, PygSild
 from bench.peers.spectral import Dft, Fft
 from conftest import needs_gpu
 from sild import DynamicGraph, LinkData, NodeData, Settings
@@ -42,11 +42,19 @@ def train(data, device="cpu", **settings):
 
 
 @pytest.mark.parametrize("make", [link_data, node_data])
-@pytest.mark.parametrize("transform", [Fft, Dft])
-def test_the_fused_model_follows_pygs_loss_curve(device, make, transform):
-    settings = Settings(**PAPER | {"heads": 2, "invariance": 10.0, "window": 4})
+@pytest.mark.parametrize(
+    ("model", "form"),
+    [
+        (PAPER | {"heads": 2}, Form("blocks", Fft)),
+        (PAPER | {"heads": 2}, Form("loop", Dft)),
+        ({}, Form("plain", Fft)),
+        ({}, Form("embedding_bag", Dft)),
+    ],
+)
+def test_the_fused_model_follows_pygs_loss_curve(device, make, model, form):
+    settings = Settings(**model | {"invariance": 10.0, "window": 4})
     task = make_task(make(), settings, device)
-    twin, curves = PygSild(task, transform), []
+    twin, curves = PygSild(task, form), []
     for model, loss in ((twin, twin.loss()), (task.model, task.loss)):
         torch.manual_seed(1)
         step = Step(model, loss, settings, replay=False)

@@ -49,4 +49,4 @@ def exact(case: Case) -> Function:
 
 _GATHER = Candidate("index_select", gather)
 
-OPS = [Op("edge_dot", setup, ours, [_GATHER.compile(), _GATHER], exact)]
+OPS = [Op("edge_dot", setup, ours, [_GATHER.compile(), _GATHER], gather, exact)]

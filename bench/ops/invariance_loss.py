@@ -58,7 +58,8 @@ OPS = [
         setup,
         ours,
         peers=[_PEER.compile(quick=True), _PEER],
+        today=broadcast,
         exact=exact,
-        target=Target(cpu=3, gpu=3),
+        target=Target(cpu=20, gpu=3),
     )
 ]

@@ -10,7 +10,7 @@ import sild_kernels as sk
 from bench.graphs import side_by_side
 from bench.ops import spectral_filter
 from bench.peers import attention, sparse, spectral
-from bench.spec import Candidate, Case, Context, Function, Op
+from bench.spec import Candidate, Case, Context, Function, Op, Target
 
 # The order of the inputs after x.
 _GCN = ("lin.weight", "bias")
@@ -72,6 +72,15 @@ def pyg_gat(over: Callable[..., attention.Layer], case: Case) -> Function:
     return lambda x, *_: apply(x)
 
 
+def today(name: str, parameters: tuple[str, ...], case: Case) -> Function:
+    import torch_geometric.nn
+
+    width = case.context.workload.width
+    layer = bound(getattr(torch_geometric.nn, name)(width, width), case, parameters)
+    apply = attention.as_they_come(lambda edges, x: layer(x, edges), case.graph)
+    return lambda x, *_: apply(x)
+
+
 def exact_gat(case: Case) -> Function:
     attend = attention.exact(case.graph)
 
@@ -102,6 +111,8 @@ OPS = [
             _PYG_GCN.compile(),
             _PYG_GCN,
         ],
+        today=partial(today, "GCNConv", _GCN),
+        target=Target(cpu=1.5, gpu=1.5),
         torch_parameters=True,
         exact=partial(linear_gcn, sparse.embedding_bag),
     ),
@@ -114,6 +125,7 @@ OPS = [
             _PYG_GAT.compile(),
             _PYG_GAT,
         ],
+        today=partial(today, "GATConv", _GAT),
         torch_parameters=True,
         exact=exact_gat,
         kinked=True,
@@ -123,6 +135,7 @@ OPS = [
         spectral_filter.setup,
         ours_filter,
         spectral.peers(spectral.whole),
+        partial(spectral.whole, spectral.Fft),
         spectral.exact(spectral.whole),
         kinked=True,
     ),

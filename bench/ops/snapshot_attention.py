@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from torch import Tensor
+
 import sild_kernels as sk
 from bench.peers import attention
 from bench.spec import Candidate, Case, Context, Function, Op, Target
@@ -19,6 +21,17 @@ def ours(case: Case) -> Function:
     return lambda x, score_src, score_dst: sk.snapshot_attention(x, score_src, score_dst, graph)
 
 
+def today(case: Case) -> Function:
+    from torch_geometric.utils import add_remaining_self_loops
+
+    messages, nodes = attention.pyg_messages(), case.graph.nodes
+
+    def layer(edges: Tensor, *inputs: Tensor) -> Tensor:
+        return messages(add_remaining_self_loops(edges, num_nodes=nodes)[0], *inputs)
+
+    return attention.as_they_come(layer, case.graph)
+
+
 _PYG = Candidate("PyG", lambda case: attention.on_blocks(attention.pyg_messages(), case.graph))
 _LOOP = Candidate("PyG, loop", lambda case: attention.in_loop(attention.pyg_messages(), case.graph))
 
@@ -28,8 +41,9 @@ OPS = [
         partial(setup, heads),
         ours,
         peers=[_LOOP, _PYG.compile(), _PYG],
+        today=today,
         exact=lambda case: attention.exact(case.graph),
-        target=Target(cpu=5, gpu=5),
+        target=Target(cpu=8, gpu=5),
     )
     for name, heads in (("snapshot_attention", 1), ("snapshot_attention_4_heads", 4))
 ]

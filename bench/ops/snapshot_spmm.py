@@ -3,7 +3,7 @@
 from functools import partial
 
 import sild_kernels as sk
-from bench.peers import sparse
+from bench.peers import attention, sparse
 from bench.spec import Candidate, Case, Context, Function, Op, Target
 
 
@@ -25,6 +25,16 @@ def loop(backend: sparse.Backend, case: Case) -> Function:
     return sparse.gcn_loop(backend, case.graph, case.dtype)
 
 
+def today(case: Case) -> Function:
+    from torch_geometric.nn import SimpleConv
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+    conv, nodes = SimpleConv(), case.graph.nodes
+    return attention.as_they_come(
+        lambda edges, x: conv(x, *gcn_norm(edges, num_nodes=nodes, dtype=x.dtype)), case.graph
+    )
+
+
 OPS = [
     Op(
         "snapshot_spmm",
@@ -35,6 +45,7 @@ OPS = [
             Candidate("embedding_bag, loop", partial(loop, sparse.embedding_bag)),
             Candidate("CSR, loop", partial(loop, sparse.csr)),
         ],
+        today=today,
         exact=partial(loop, sparse.embedding_bag),
         target=Target(cpu=2, gpu=2),
     )

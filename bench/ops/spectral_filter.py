@@ -27,7 +27,7 @@ def ours_windowed(case: Case) -> Function:
     return partial(sk.spectral_filter, window=case.context.workload.window)
 
 
-_TARGET = Target(cpu=4, gpu=5, memory=3)
+_TARGET = Target(cpu=7, gpu=5, memory=3)
 
 OPS = [
     Op(
@@ -35,6 +35,7 @@ OPS = [
         setup,
         lambda case: sk.spectral_filter,
         spectral.peers(spectral.whole, quick=True),
+        partial(spectral.whole, spectral.Fft),
         spectral.exact(spectral.whole),
         _TARGET,
         kinked=True,
@@ -44,8 +45,9 @@ OPS = [
         partial(setup, windowed=True),
         ours_windowed,
         spectral.peers(spectral.windowed),
+        partial(spectral.windowed, spectral.Fft),
         spectral.exact(spectral.windowed),
-        Target(cpu=8, gpu=10),
+        Target(cpu=20, gpu=10),
         kinked=True,
     ),
     Op(
@@ -53,6 +55,7 @@ OPS = [
         setup,
         lambda case: sk.spectral_split,
         spectral.peers(spectral.split),
+        partial(spectral.split, spectral.Fft),
         spectral.exact(spectral.split),
         _TARGET,
         kinked=True,
@@ -62,6 +65,7 @@ OPS = [
         setup_mask,
         lambda case: sk.spectral_mask,
         spectral.peers(spectral.masked),
+        partial(spectral.masked, spectral.Fft),
         spectral.exact(spectral.masked),
     ),
 ]

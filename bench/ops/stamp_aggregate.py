@@ -127,6 +127,15 @@ def prepared(backend: sparse.Backend, case: Case) -> Function:
     return sparse.prepared(backend, graph.edge_index, _weights(graph, case.dtype), graph.nodes)
 
 
+def today(once: bool, case: Case) -> Function:
+    """The weights by `unique`, on every call or once, and PyG's weighted sum."""
+    from torch_geometric.nn import SimpleConv
+
+    graph, conv, edges = case.graph, SimpleConv(), case.graph.edge_index.long()
+    size, kept = (graph.nodes, graph.num_targets), _weights(graph, case.dtype)
+    return lambda x: conv((x, None), edges, kept if once else _weights(graph, x.dtype), size)
+
+
 _EXACT = partial(sorting, sparse.embedding_bag)
 _INDEX_ADD = "unique + index_add"
 
@@ -142,6 +151,7 @@ OPS = [
             Candidate(_INDEX_ADD, index_add),
             Candidate("unique + torch-scatter", torch_scatter),
         ],
+        today=partial(today, False),
         exact=_EXACT,
         target=Target(cpu=4, gpu=5, memory=5, memory_peer=_INDEX_ADD),
         families=(STAMP, BATCH),
@@ -151,8 +161,9 @@ OPS = [
         partial(setup, prepared=True),
         ours_prepared,
         peers=[Candidate(name, partial(prepared, b)) for name, b in sparse.BACKENDS.items()],
+        today=partial(today, True),
         exact=_EXACT,
-        target=Target(cpu=1.5, gpu=2),
+        target=Target(cpu=2, gpu=2, cpu_unstructured=1.1),
         families=(STAMP,),
     ),
 ]

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import sild_kernels as sk
 from bench.ops.layers import bound
 from bench.peers import sparse
-from bench.spec import Candidate, Case, Context, Function, Op
+from bench.spec import Candidate, Case, Context, Function, Op, Target
 from bench.workloads import STAMP
 
 
@@ -33,7 +33,18 @@ def peer(backend: sparse.Backend, case: Case) -> Function:
     graph = case.graph
     weight = sk.reference.stamp_weights(graph.edge_index, graph.node_time).to(case.dtype)
     product = sparse.prepared(backend, graph.edge_index, weight, graph.nodes)
-    return lambda x, left, bias, right: F.linear(product(x), left, bias) + F.linear(x, right)
+    return lambda x, left, bias, right: F.linear(product(x), left, bias).addmm_(x, right.T)
+
+
+def today(case: Case) -> Function:
+    from torch_geometric.nn import GraphConv
+
+    width, graph, edges = case.context.workload.width, case.graph, case.graph.edge_index.long()
+    layer = bound(
+        GraphConv(width, width), case, ("lin_rel.weight", "lin_rel.bias", "lin_root.weight")
+    )
+    weight = sk.reference.stamp_weights(edges, graph.node_time).to(case.dtype)
+    return lambda x, *_: layer(x, edges, weight)
 
 
 OPS = [
@@ -42,9 +53,11 @@ OPS = [
         setup,
         ours,
         peers=[
-            Candidate("embedding_bag + linear", partial(peer, sparse.embedding_bag)),
-            Candidate("CSR + linear", partial(peer, sparse.csr)),
+            Candidate(f"{name} + linear", partial(peer, backend))
+            for name, backend in sparse.BACKENDS.items()
         ],
+        today=today,
+        target=Target(cpu=1.5, gpu=1.5),
         families=(STAMP,),
         torch_parameters=True,
     )

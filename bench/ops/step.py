@@ -1,13 +1,15 @@
-"""One SILD training step in the paper's configuration: sampling, loss, gradients and Adam."""
+"""A training step (sampling, loss, gradients, Adam) of the paper's model and the default one."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bench.peers.model import PygSild
-from bench.peers.spectral import Dft, Fft, Transform
+from bench.peers.model import Form, PygSild
+from bench.peers.spectral import Dft, Fft
 from bench.spec import Candidate, Case, Context, Function, Op, Target
 from sild import DynamicGraph, LinkData, NodeData, Settings
 from sild.settings import PAPER
@@ -17,7 +19,7 @@ from sild.training.step import Step
 _SPLIT = (0.4, 0.6)  # where the labelled nodes' validation and test shares start
 
 
-def setup(context: Context) -> Case:
+def setup(model: dict[str, Any], context: Context) -> Case:
     w, graph, (steps, nodes, width) = context.workload, context.graph, context.shape
     x, edges, counts = torch.randn(nodes, w.features), graph.edge_index.cpu(), graph.counts
     if not w.classes:  # The last snapshot needs links to predict, then come validation and test.
@@ -31,7 +33,7 @@ def setup(context: Context) -> Case:
         data = NodeData(dynamic, node, label, split, w.classes)
     else:
         data = LinkData(dynamic, steps + 1, steps + 2, "all")
-    settings = replace(Settings(**PAPER), hidden=width, window=w.window, samples=w.samples)
+    settings = replace(Settings(**model), hidden=width, window=w.window, samples=w.samples)
     # The floor: two layers and the filter each read and write [T, N, D], forward and backward,
     # and each layer reads the edges three times.
     traffic = 4 * (12 * steps * nodes * width + 6 * graph.edges)
@@ -62,22 +64,43 @@ def ours(case: Case) -> Function:
     return _stepper(task, task.model, task.loss, task.model.filter)
 
 
-def _peer(name: str, transform: Transform, compiled: bool) -> Candidate:
-    def build(case: Case) -> Function:
-        model = PygSild(task := _task(case), transform)
-        return _stepper(task, model, model.loss(compiled), model.mask)
-
-    return Candidate(name, build, compiled=compiled)
+def _build(form: Form, case: Case) -> Function:
+    model = PygSild(task := _task(case), form)
+    return _stepper(task, model, model.loss(), model.mask)
 
 
-OPS = [
-    Op(
-        "step",
-        setup,
+def _peer(form: Form) -> Candidate:
+    graph = {"loop": "PyG, loop", "blocks": "PyG"}.get(form.graph, form.graph)
+    parts = (
+        graph,
+        "torch.fft" * (form.transform is Fft),
+        form.compiled and f"{form.compiled} compiled",
+    )
+    return Candidate(", ".join(filter(None, parts)), partial(_build, form), bool(form.compiled))
+
+
+def _op(name: str, model: dict[str, Any], best: str, *others: Form) -> Op:
+    """Each form that wins for one of the step's ops is in some peer."""
+    forms = [
+        Form(best),
+        Form(best, Dft, "loss"),
+        Form(best, Fft, "loss"),
+        Form(best, Dft, "filter and loss"),
+        *others,
+    ]
+    return Op(
+        name,
+        partial(setup, model),
         ours,
-        peers=[_peer("PyG", Fft, False), _peer("PyG, compiled", Dft, True)],
-        target=Target(cpu=8, gpu=10, memory=5),
+        peers=[*map(_peer, forms)],
+        today=partial(_build, Form("plain", Fft)),
+        target=Target(cpu=12, gpu=12, cpu_least=5, memory=5),
         self_contained=True,
         tolerance=5e-3,  # The gradient compared passes through ReLUs, which rounding can flip.
     )
+
+
+OPS = [
+    _op("step", PAPER, "loop", Form("blocks", Dft, "loss"), Form("blocks", Dft, "all")),
+    _op("step_default", {}, "embedding_bag", Form("CSR", Dft, "loss")),
 ]

@@ -22,7 +22,16 @@ def on_blocks(layer: Layer, graph: Graph) -> Layer:
 
 def in_loop(layer: Layer, graph: Graph) -> Layer:
     """Applies `layer` to [T, N, ...] tensors a snapshot at a time."""
-    snapshots = [edges.long() for edges in with_self_loops(graph)]
+    return _over(layer, with_self_loops(graph))
+
+
+def as_they_come(layer: Layer, graph: Graph) -> Layer:
+    """`in_loop` on edges that are not sorted, and have no loops added."""
+    return _over(layer, graph.snapshots())
+
+
+def _over(layer: Layer, snapshots: list[Tensor]) -> Layer:
+    snapshots = [edges.long() for edges in snapshots]
     return lambda *xs: torch.stack(
         [layer(*args) for args in zip(snapshots, *(x.unbind() for x in xs), strict=True)]
     )

@@ -8,7 +8,7 @@
 
 namespace sild::cuda {
 
-constexpr int kInFlight = 4;
+constexpr int kInFlight = kTuning.attention_in_flight;
 
 // What a thread knows about its task.
 template <class A, bool kUsual>

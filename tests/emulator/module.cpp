@@ -1,5 +1,6 @@
 // The extension's binding and CUDA kernels as one host module.
 #define SILD_MODULE _sild_emulator
+#define SILD_GPU_ONLY
 
 #include "fibers.h"
 //

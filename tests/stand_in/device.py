@@ -31,10 +31,6 @@ def _capture(graph, pool=None, stream=None):
     return queue.capture(graph)
 
 
-def _set_sync_debug_mode(mode):
-    queue.State.forbid_synchronising = mode == "error"
-
-
 def _module():
     """What the product and the benchmarks use of `torch.cuda`. It draws the CPU's numbers."""
     properties = types.SimpleNamespace(
@@ -56,7 +52,6 @@ def _module():
         current_stream=Stream,
         stream=contextlib.nullcontext,
         synchronize=lambda device: queue.synchronised("synchronize"),
-        set_sync_debug_mode=_set_sync_debug_mode,
         CUDAGraph=queue.Graph,
         graph=_capture,
         graph_pool_handle=object,

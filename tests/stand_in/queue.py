@@ -28,7 +28,7 @@ class Graph:
 class State:
     tally = Tally()
     capturing = None  # a Graph
-    forbid_synchronising = False
+    sticky_error = None  # As after an illegal address, all later work in the process raises it.
 
 
 @contextlib.contextmanager
@@ -40,7 +40,13 @@ def counting():
         State.tally = Tally()
 
 
+def _check_health():
+    if State.sticky_error:
+        raise RuntimeError(State.sticky_error)
+
+
 def launched(name, again=None):
+    _check_health()
     State.tally.launches.append(name)
     if State.capturing and again:
         State.capturing.work.append(again)
@@ -53,8 +59,9 @@ def about_to_write(tensor):
 
 
 def synchronised(reason):
-    if State.capturing or State.forbid_synchronising:
-        raise RuntimeError(f"{reason} synchronizes with the device, which is not allowed here")
+    _check_health()
+    if State.capturing:
+        raise RuntimeError(f"{reason} synchronizes with the device, which a capture forbids")
     State.tally.synchronisations.append(reason)
 
 

@@ -38,6 +38,10 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"DeviceTensor({self.held})"
 
+    def __deepcopy__(self, memo):
+        twin = self.detach().clone().requires_grad_(self.requires_grad)
+        return torch.nn.Parameter(twin) if isinstance(self, torch.nn.Parameter) else twin
+
     def data_ptr(self):
         return self.held.data_ptr()
 
