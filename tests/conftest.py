@@ -25,13 +25,6 @@ def pytest_addoption(parser):
     levels = _backend.native.cpu.levels
     parser.addoption("--simd", choices=levels, default=levels[-1], help="the CPU kernels' level")
     parser.addoption("--seed", type=int, default=0, help="draws other inputs, as a GPU would")
-    parser.addoption("--shard", default="1/1", metavar="I/N", help="runs every Nth test")
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    shard, shards = map(int, config.getoption("shard").split("/"))
-    items[:] = items[shard - 1 :: shards]
 
 
 def pytest_configure(config):
