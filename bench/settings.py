@@ -32,8 +32,9 @@ class Settings:
     memory_gb: float | None = None
 
     def environment(self) -> dict[str, str]:
-        """For a worker. It is a pytest process, but the caller's options for tests are not its."""
-        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_ADDOPTS"}
+        """For a worker. It is a pytest process, but not part of any test run that started it."""
+        callers = ("PYTEST_ADDOPTS", "PYTEST_XDIST")  # Under xdist, pytest-benchmark times nothing.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(callers)}
         return inherited | {_VARIABLE: json.dumps(asdict(self))}
 
     @classmethod

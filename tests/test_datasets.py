@@ -49,6 +49,7 @@ def test_collabs_quirks(tmp_path):
 
 
 def test_past_only_features_ignore_later_papers(tmp_path):
+    pytest.importorskip("gensim")
     features = []
     for text in ("late words", "w1990 w1991 other"):
         write_collab(tmp_path, text)
@@ -58,6 +59,7 @@ def test_past_only_features_ignore_later_papers(tmp_path):
 
 
 def test_real_collab_passes_the_paper():
+    pytest.importorskip("gensim")
     folder = real_data("collab")
     assert len(collab.read_papers(folder)) == 18_464
     data = sild.load("collab", folder)
