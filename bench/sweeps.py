@@ -92,6 +92,10 @@ def _kernel_seconds(trial: Trial) -> float:
         return math.nan
 
 
+def _each_seconds(trials: dict[tuple[str, str], Trial]) -> torch.Tensor:
+    return torch.tensor([_kernel_seconds(trial) for trial in trials.values()])
+
+
 def _module(constant: Constant, value: int) -> str:
     return f"_sild_{constant.name}_{value}"
 
@@ -136,15 +140,17 @@ def tune(patterns: list[str], build: Path | None, device_name: str, scale: float
     trials: dict[tuple[str, str], Trial] = {}
     for constant in chosen:
         trials = {pair: trials.get(pair) or _trial(*pair, device, scale) for pair in constant.pairs}
-        built = [_kernel_seconds(trial) for trial in trials.values()]
-        sound &= not any(map(math.isnan, built))
-        columns, means = {"as built, ms": [1e3 * seconds for seconds in built]}, {}
+        before, tried = _each_seconds(trials), {}
         for value in constant.values:
             with _set_to(constant, value):
-                times = [_kernel_seconds(trial) for trial in trials.values()]
-            ratios = [new / old for new, old in zip(times, built, strict=True)]
-            columns[f"time at {value}"] = ratios
-            means[value] = math.prod(ratios) ** (1 / len(ratios))
+                tried[value] = _each_seconds(trials)
+        # As built, both first and last, so that a device that is still warming up favours no value.
+        built = torch.minimum(before, _each_seconds(trials))
+        sound &= not built.isnan().any()
+        ratios = {value: seconds / built for value, seconds in tried.items()}
+        means = {value: each.log().mean().exp().item() for value, each in ratios.items()}
+        columns = {"as built, ms": (1e3 * built).tolist()}
+        columns |= {f"time at {value}": each.tolist() for value, each in ratios.items()}
         table = {constant.name: [", ".join(pair) for pair in trials], **columns}
         print(tabulate(table, "keys", floatfmt=".3g"), end="\n\n", flush=True)
         gains = {value: mean for value, mean in means.items() if mean < 1 - _NOISE}
