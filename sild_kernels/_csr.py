@@ -67,12 +67,18 @@ def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
     blank = _Plan.blank(rows, col.shape[0], _backend.runs_cuda(rows))
     _backend.launch("plan_hubs", rows, **blank._asdict())
     hubs, pieces = blank.hubs, blank.pieces
-    if not padded:
-        num_hubs, num_pieces = torch.stack([(hubs[0] >= 0).sum(), hubs[1].max()]).tolist()
-        hubs, pieces = hubs[:, : num_hubs + 1].contiguous(), pieces[:num_pieces].clone()
     if rows is not ptr:
         hubs, pieces = hubs.to(ptr.device), pieces.to(ptr.device)
-    return Csr(ptr, col, hubs, pieces)
+    csr = Csr(ptr, col, hubs, pieces)
+    return csr if padded else trimmed(csr)
+
+
+def trimmed(csr: Csr) -> Csr:
+    """Without the padding after its hubs and pieces. Synchronises."""
+    row, first_piece = csr.hubs
+    num_hubs, num_pieces = torch.stack([(row >= 0).sum(), first_piece.max()]).tolist()
+    hubs, pieces = csr.hubs[:, : num_hubs + 1].contiguous(), csr.pieces[:num_pieces].clone()
+    return csr._replace(hubs=hubs, pieces=pieces)
 
 
 def rows_of(ptr: Tensor, num_edges: int) -> Tensor:

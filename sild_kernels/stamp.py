@@ -90,10 +90,10 @@ def stamp_graph(
         time_range=time_range,
     )
     weighed = weigh(edges, torch.float64)
-    ptr, col, weight = weighed.csr.ptr, weighed.csr.col, weighed.weight
+    col, weight = weighed.csr.col, weighed.weight
     ptr_t, col_t, weight_t = _csr.sort_edges(col, weighed.row, weight, edges.num_sources)
     return StampGraph._of(
-        _csr=_csr.plan(ptr, col),
+        _csr=_csr.trimmed(weighed.csr),
         _csr_t=_csr.plan(ptr_t, col_t),
         _weights=Weights.of(weight),
         _weights_t=Weights.of(weight_t),
