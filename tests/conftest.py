@@ -11,8 +11,8 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 from sild_kernels import _backend
+from support import H100_SHARED_BYTES
 
-H100_SHARED_BYTES = 227 * 1024
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CUDA = pytest.param("cuda", marks=needs_gpu)
 # test_cuda_emulation.py builds the emulator, and starts pytest again with this set.

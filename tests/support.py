@@ -19,6 +19,7 @@ TOLERANCES = {
 }
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 ROOT = Path(__file__).parent.parent
+H100_SHARED_BYTES = 227 * 1024
 # The command, which stops after its first checkpoint and waits to be killed.
 SAVE_AND_WAIT = """
 import time, sild.cli, sild.training.runs, sild.training.loop

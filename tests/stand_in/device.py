@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from sild_kernels import _backend
+from support import H100_SHARED_BYTES
 
 from . import queue
 from .tensor import NAME, DeviceTensor, host_tensors, unwrap
 
-H100_SHARED_BYTES = 227 * 1024
 _LIBRARY = torch.library.Library("aten", "IMPL")
 
 
