@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _backend, _batch, _checks, _cpu_tiles, reference
 from ._backend import accumulator, cast
+from ._gather import edge_sum
 from ._spectral_ops import apply_filter, apply_mask, kernels
 
 
@@ -51,6 +52,21 @@ def _fused(h: Tensor, hidden: int, window: int) -> bool:
     return kernels(h.device).fits(h.shape[0], h.shape[2], hidden, window, itemsize, shared)
 
 
+def _windows(h: Tensor, index: Tensor, window: int | None, validate: bool) -> Tensor:
+    _checks.tensor("h", h)
+    _checks.shape("h", h, "R", "D")
+    _checks.tensor("index", index, _checks.INDICES)
+    _checks.shape("index", index, window or "W", "Q")
+    _checks.device("index", index, "h", h.device)
+    if validate:
+        _checks.ids("index", index[index >= 0], h.shape[0], "row")
+    rows = index.flatten().masked_fill(index.flatten() < 0, h.shape[0])
+    table = torch.nn.functional.pad(h, (0, 0, 0, 1))
+    ones = torch.ones_like(rows, dtype=accumulator(h.dtype))
+    slots = torch.arange(rows.shape[0], dtype=rows.dtype, device=h.device)
+    return edge_sum(table, ones, slots, rows, rows.shape[0], [], False).unflatten(0, index.shape)
+
+
 def spectral_filter(
     h: Tensor,
     w1: Tensor,
@@ -59,6 +75,9 @@ def spectral_filter(
     b2: Tensor,
     tau: float = 1.0,
     window: int | None = None,
+    *,
+    index: Tensor | None = None,
+    validate: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Splits each node's trajectory into its invariant and its variant part.
 
@@ -74,6 +93,10 @@ def spectral_filter(
         tau: The mask's temperature.
         window: Makes the filter causal: `out[t]` is the last sample of the filter applied to the
             `window` snapshots that end at t, with zeros before the first.
+        index: `[W, Q]`, int32 or int64. Then `h` is a table `[R, D]`, and window q is the rows
+            `index[:, q]`, oldest first, with zeros where the index is negative. The results are
+            `[Q, D]`: the last sample of each filtered window.
+        validate: Check that `index` is below R, which synchronises with a GPU.
 
     Returns:
         `h_inv` and `h_var`, both in the shape and dtype of `h`.
@@ -84,6 +107,9 @@ def spectral_filter(
         >>> h_inv.flatten()
         tensor([3., 3., 3., 3.])
     """
+    if index is not None:
+        h_inv, h_var = spectral_filter(_windows(h, index, window, validate), w1, b1, w2, b2, tau)
+        return h_inv[-1], h_var[-1]
     parameters = _parameters(h, w1, b1, w2, b2, tau)
     if h.dim() > 3:
         return _in_batch(spectral_filter, h, w1, b1, w2, b2, tau, window)

@@ -38,9 +38,12 @@ class SpectralFilter(nn.Module):
     def _mlp(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.lin1.weight, self.lin1.bias, self.lin2.weight, self.lin2.bias
 
-    def forward(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """`h_inv` and `h_var`, each in the shape of `h`."""
-        return spectral_filter(h, *self._mlp(), self.tau, self.window)
+    def forward(
+        self, h: Tensor, index: Tensor | None = None, *, validate: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """`h_inv` and `h_var`, in the shape of `h`, or `[Q, channels]` for an `index` `[W, Q]`."""
+        mlp = self._mlp()
+        return spectral_filter(h, *mlp, self.tau, self.window, index=index, validate=validate)
 
     def split(self, h: Tensor) -> tuple[Tensor, Tensor]:
         """The two masked spectra of all of `h`, complex `[..., K, N, channels]`."""
