@@ -8,7 +8,7 @@ import time
 from dataclasses import fields, replace
 from pathlib import Path
 
-from bench import files, first_use, plot, report, workers, workloads
+from bench import files, first_use, plot, report, workloads
 from bench.results import Results
 from bench.settings import Settings
 
@@ -33,6 +33,12 @@ def _positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a positive number")
     return float(text)
+
+
+def _count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not at least 1")
+    return int(text)
 
 
 def _absolute(text: str) -> str:
@@ -101,6 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         help="CPU: THP_MEM_ALLOC_ENABLE unset, set, or both (default: huge)",
     )
     add("--seconds", type=_positive, help="time for each candidate's rounds")
+    add("--jobs", type=_count, help="workers that compile side by side, and pause to time in turn")
     add("--memory-gb", type=_positive, help="CPU memory to allow (default: what is free)")
     return parser
 
@@ -133,12 +140,12 @@ def _measure(args: argparse.Namespace) -> Path:
 
     import torch
 
-    from bench import machine, ops, session
+    from bench import machine, ops, session, workers
 
     present = machine.devices()
     if args.device and args.device not in present:
         raise ValueError(f"no device {args.device!r} here; there is {', '.join(present)}")
-    if not any(session.jobs(settings)):
+    if not any(session.jobs(replace(settings, jobs=1))):
         names = dict.fromkeys(w.name for w in workloads.select(replace(settings, workloads=[])))
         raise ValueError(f"nothing to run for these ops; the workloads are {', '.join(names)}")
     path, results = Path(settings.out), Results()

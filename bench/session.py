@@ -1,6 +1,7 @@
 """Measures the candidates of one process, saving each result as it comes."""
 
 import gc
+import itertools
 import math
 import re
 import sys
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from bench import machine, ops, workloads
+from bench import machine, ops, turns, workloads
 from bench.results import OURS, TODAY, Results, Row
 from bench.settings import Settings
 from bench.spec import Candidate, Context, Op
@@ -36,10 +37,15 @@ class Job(NamedTuple):
 
 def jobs(settings: Settings) -> Iterator[Job]:
     """Workload by workload, so that each graph is built once."""
-    started = set()
+    started, cases = set(), itertools.count()
     for workload in workloads.select(settings):
         for op in ops.select(settings.ops):
             if not set(op.families) & set(workload.families):
+                continue
+            first = op.name not in started
+            if not workload.skipped:
+                started.add(op.name)
+            if next(cases) % settings.jobs != settings.worker:
                 continue
             skipped = workload.skipped
             if op.self_contained and (workload.dtype != "float32" or not workload.backward):
@@ -52,7 +58,7 @@ def jobs(settings: Settings) -> Iterator[Job]:
             for peer in op.peers if settings.peers else ():
                 compiles = {
                     "none": False,
-                    "few": peer.quick and op.name not in started,
+                    "few": peer.quick and first,
                     "generated": not workload.file or bool(settings.graph),
                     "all": True,
                 }[settings.compile]
@@ -62,7 +68,6 @@ def jobs(settings: Settings) -> Iterator[Job]:
                 elif peer.compiled and not compiles:
                     skipped = "not run", "use --compile all"
                 yield Job(op, workload, peer, skipped)
-            started.add(op.name)
 
 
 class Session:
@@ -77,7 +82,8 @@ class Session:
         self.spoiled = False  # After some errors, every later call on a GPU fails too.
         self.results = Results.load(self.path)
         self.results.machines[settings.device] = machine.describe(self.device)
-        self.bandwidth = machine.copy_bandwidth(self.device)
+        with turns.alone(settings.lock, self.device):
+            self.bandwidth = machine.copy_bandwidth(self.device)
         if self.device.type == "cpu":
             machine.limit_memory(settings.memory_gb)
         self._trial: Trial | None = None
@@ -107,7 +113,7 @@ class Session:
             self.spoiled = self.device.type != "cpu" and (
                 row.status == "failed" or not machine.responds(self.device)
             )
-        if not self.spoiled and (candidate.compiled or row.status != "ok"):
+        if not self.spoiled and (candidate.compiled or row.status != "ok" or self.settings.lock):
             self._release()
         self.save()
         outcome = f"{row.seconds * 1e3:.3g} ms" if row.seconds else row.status
@@ -164,11 +170,13 @@ class Session:
 
         if on_gpu and job.op.self_contained:  # Its next call captures the graph that is timed.
             run()
-            seconds = machine.timed(run, self.device)[1]
-        if not ours and seconds > max(_SLOW_SECONDS, _FAR_BEHIND * self._fastest_peer(row)):
-            row.seconds, row.rounds = seconds, 1
-        else:
-            self._time(run, seconds, row, benchmark)
+        with turns.alone(self.settings.lock, self.device):
+            if on_gpu or self.settings.lock:
+                seconds = machine.timed(run, self.device)[1]
+            if not ours and seconds > max(_SLOW_SECONDS, _FAR_BEHIND * self._fastest_peer(row)):
+                row.seconds, row.rounds = seconds, 1
+            else:
+                self._time(run, seconds, row, benchmark)
         row.status, row.note = status, note
 
     def _fastest_peer(self, row: Row) -> float:

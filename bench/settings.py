@@ -30,6 +30,9 @@ class Settings:
     compile: str = "few"
     seconds: float = 0.15
     memory_gb: float | None = None
+    jobs: int = 1  # workers side by side
+    worker: int = 0  # which of them this is
+    lock: str | None = None  # the file that they hold to take their turns
 
     def environment(self) -> dict[str, str]:
         """For a worker. It is a pytest process, but not part of any test run that started it."""
