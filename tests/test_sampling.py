@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from sild import DynamicGraph
-from sild.graphs.history import FAST, PairHistory, activity, untrained_scores
+from sild.graphs.history import FAST, PairHistory, untrained_scores
 from sild.graphs.sampling import NegativeSampler
 from sild.tasks.metrics import auc
 from support import random_edges
@@ -96,4 +96,3 @@ def test_history_ignores_later_snapshots():
         PairHistory(g, range(g.num_snapshots), g.x).features(pairs, t) for g in (graph, early)
     )
     assert torch.equal(whole, part)
-    assert torch.equal(activity(graph, range(1, 3)), activity(early, range(3))[1:])

@@ -6,15 +6,13 @@ from torch.nn import functional
 
 import sild_kernels as sk
 
+from .activity import ACTIVITY, DEGREES, FAST, SLOW, Activity
 from .dynamic import DynamicGraph, both_ways
 
-FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
-_DEGREES = ("recent degree", "lasting degree", "degree")  # decayed by FAST, by SLOW, and not at all
-ACTIVITY = ("degree now", *_DEGREES, "lasting out-degree", "is active", "was ever active")
 _LINKS = ("links", "recent links", "lasting links")
 _COMMON = ("common neighbours", "rare common neighbours", "recent common neighbours")
 _FORWARDS = ("recent links forwards", "lasting links forwards")
-_ONE, _OTHER = (tuple(f"{end}'s {name}" for name in _DEGREES) for end in ("one", "other"))
+_ONE, _OTHER = (tuple(f"{end}'s {name}" for name in DEGREES) for end in ("one", "other"))
 # Counts are stored as log(1 + count). Saved models depend on this order.
 PAIR_FEATURES = ("linked before", *_LINKS, *_COMMON, *_FORWARDS, *_ONE, *_OTHER, "is new", "cosine")
 _MOST_LOOKUPS = 2**21  # at a time, to bound the memory of counting common neighbours
@@ -28,24 +26,6 @@ def by_name(features: Tensor) -> dict[str, Tensor]:
 
 def _columns(names: tuple[str, ...], among: tuple[str, ...] = PAIR_FEATURES) -> slice:
     return slice(among.index(names[0]), among.index(names[-1]) + 1)
-
-
-def activity(graph: DynamicGraph, span: range) -> Tensor:
-    """`[len(span), N, len(ACTIVITY)]`: each node's degrees up to each snapshot, as logarithms."""
-    out = torch.empty(len(span), graph.num_nodes, len(ACTIVITY))
-    sums, keep = torch.zeros(graph.num_nodes, 5), torch.tensor([0, FAST, SLOW, 1, SLOW])
-    for t in range(span.stop):
-        source, target = (
-            end.bincount(minlength=len(sums)) for end in graph.between(range(t, t + 1))[0]
-        )
-        sums *= keep
-        sums[:, :4] += (source + target)[:, None]
-        if not graph.symmetric:
-            sums[:, 4] += source
-        if t in span:
-            out[t - span.start, :, :5] = sums.log1p()
-            out[t - span.start, :, 5:] = sums[:, [0, 3]] > 0
-    return out
 
 
 def _expand(begin: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +42,7 @@ class PairHistory:
         """`x` is the span's scaled features, `[N, F]` or `[len(span), N, F]`."""
         self.graph, self.span, self.length = graph, span, max(span.stop, 1)
         self.unit = functional.normalize(x, dim=-1)
-        self.activity = activity(graph, span)[..., _columns(_DEGREES, ACTIVITY)].flatten(0, 1)
+        self.activity = Activity(graph)
         links, when, _ = graph.between(range(span.stop))
         links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
         u, v = both_ways(links)
@@ -137,7 +117,7 @@ class PairHistory:
         if self.forwards is not None:
             out[look, _columns(_FORWARDS)] = self._links(self.forwards, *asked)[:, 1:].log1p()
         rows = pairs + (t - self.span.start) * self.graph.num_nodes
-        one, other = self.activity[rows]
+        one, other = (self.activity.at(t, end)[:, _columns(DEGREES, ACTIVITY)] for end in (u, v))
         if self.graph.symmetric:
             one, other = torch.minimum(one, other), torch.maximum(one, other)
         out[:, _columns(_ONE)], out[:, _columns(_OTHER)] = one, other

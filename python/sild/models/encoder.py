@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 import sild_kernels as sk
 
-from ..graphs.history import ACTIVITY
+from ..graphs.activity import ACTIVITY
 from ..settings import Settings
 from .inputs import Inputs, Scaling
 from .registry import MODELS, layers_of

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..graphs.activity import Activity
 from ..graphs.dynamic import DynamicGraph
-from ..graphs.history import activity
 from ..graphs.sampling import candidates
 from ..graphs.shards import Shards
 from ..settings import Settings
@@ -65,7 +65,11 @@ def prepare(
     span, two_ways = shards.snapshots, has_two_ways(graph, settings)
     x = scaling(graph.features(span))
     if settings.activity:
-        x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity(graph, span)], 2)
+        cells = torch.cartesian_prod(
+            torch.arange(span.start, span.stop), torch.arange(graph.num_nodes)
+        )
+        activity = Activity(graph).at(*cells.t()).unflatten(0, (len(span), graph.num_nodes))
+        x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity], 2)
     edges, snapshot, weight = graph.between(span) if two_ways else graph.messages(span)
     if weight is not None and not all(layer.takes_weights for layer in layers):
         raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
