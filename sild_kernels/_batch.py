@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from . import _checks
+from .cells import ActiveGraph
 from .graph import SnapshotGraph
 
 
-def check_graph(graph: SnapshotGraph) -> None:
-    if not isinstance(graph, SnapshotGraph):
-        raise TypeError(f"graph must come from snapshot_graph, got {type(graph).__name__}")
+def check_graph(graph: SnapshotGraph | ActiveGraph) -> None:
+    if not isinstance(graph, (SnapshotGraph, ActiveGraph)):
+        kind = type(graph).__name__
+        raise TypeError(f"graph must come from snapshot_graph or active_graph, got {kind}")
+
+
+def weights_of_rows(weights: Tensor | None) -> Tensor | None:
+    """Attention's `[..., E', H]`, less the axis that a batch has for an active graph's snapshot."""
+    return weights if weights is None or weights.dim() == 2 else weights.squeeze(-3)
 
 
 def per_snapshot(name: str, value: Tensor, graph: SnapshotGraph, *axes: int | str) -> Tensor:

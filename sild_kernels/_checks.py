@@ -90,3 +90,11 @@ def finite(name: str, value: Tensor) -> None:
     if value.is_floating_point() and not (good := value.isfinite()).all():
         index = int((~good).nonzero()[0, 0])
         raise ValueError(f"{name} must be finite, got {value[index].item()} at index {index}")
+
+
+def edge_weights(name: str, value: Any, edge_index: Tensor) -> None:
+    """Checks the fixed weights of a graph that is being prepared."""
+    tensor(name, value, FLOATS + INDICES)
+    shape(name, value, edge_index.shape[1])
+    device(name, value, "edge_index", edge_index.device)
+    finite(name, value)

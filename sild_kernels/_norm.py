@@ -12,17 +12,24 @@ from .graph import SnapshotGraph
 NORMS = ("mean", "gcn", "cheb", "cheb_rw")
 
 
+class DegreeZeroError(ValueError):
+    """Its arguments are a snapshot and a node."""
+
+    def __str__(self) -> str:
+        snapshot, node = self.args
+        return (
+            f"norm='gcn' divides by the degree of each source, but node {node} has degree zero "
+            f"in snapshot {snapshot}: pass self_loops=True, or add the reverse edges"
+        )
+
+
 def _check(
     weight: Tensor, degree: Tensor, source: Tensor, nodes: int, name: str, norm: str
 ) -> Tensor:
     if not (good := weight >= 0).all():
         raise ValueError(f"norm={norm!r} needs {name} >= 0, got {weight[~good][0].item()}")
     if norm == "gcn" and (empty := (degree == 0)[source]).any():
-        snapshot, node = divmod(int(source[empty][0]), nodes)
-        raise ValueError(
-            f"norm='gcn' divides by the degree of each source, but node {node} has degree zero "
-            f"in snapshot {snapshot}: pass self_loops=True, or add the reverse edges"
-        )
+        raise DegreeZeroError(*divmod(int(source[empty][0]), nodes))
     return degree.clone()
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from . import _backend, _batch, _checks, _csr, reference
 from ._backend import accumulator, cast, dense, strided
 from ._library import define
+from .cells import ActiveGraph
 from .graph import SnapshotGraph
 from .snapshot import in_graph_order
 
@@ -131,7 +132,7 @@ def snapshot_attention(
     x: Tensor,
     score_src: Tensor,
     score_dst: Tensor,
-    graph: SnapshotGraph,
+    graph: SnapshotGraph | ActiveGraph,
     dropout: float = ...,
     *,
     negative_slope: float = ...,
@@ -150,7 +151,7 @@ def snapshot_attention(  # type: ignore[misc]
     x: Tensor,
     score_src: Tensor,
     score_dst: Tensor,
-    graph: SnapshotGraph,
+    graph: SnapshotGraph | ActiveGraph,
     dropout: float = 0.0,
     *,
     negative_slope: float = 0.2,
@@ -167,7 +168,9 @@ def snapshot_attention(  # type: ignore[misc]
         x: `[..., T, N, H, C]`.
         score_src: `[..., T, N, H]`.
         score_dst: `[..., T, N, H]`.
-        graph: From `snapshot_graph`. A graph of one snapshot serves any T.
+        graph: From `snapshot_graph`. A graph of one snapshot serves any T. With one from
+            `active_graph`, its R rows take the place of `T, N`, and the weights that are
+            returned are those of `graph.compact.edges()`.
         dropout: The probability of zeroing each `a`, drawn from torch's generator. The others
             are scaled by `1 / (1 - dropout)`. Pass 0 when evaluating.
         negative_slope: Of the leaky ReLU, at least 0.
@@ -187,6 +190,11 @@ def snapshot_attention(  # type: ignore[misc]
         >>> out.flatten(), weights.flatten()
         (tensor([0., 3.]), tensor([0.5000, 0.5000]))
     """
+    if on_rows := isinstance(graph, ActiveGraph):
+        x = graph._operand("x", x, rank=2)
+        score_src = graph._operand("score_src", score_src, rank=1)
+        score_dst, graph = graph._operand("score_dst", score_dst, rank=1), graph.compact
+    assert not isinstance(graph, ActiveGraph)
     x = _batch.per_snapshot("x", x, graph, "H", "C")
     *batch, _, _, heads, _ = x.shape
     _checks.companion("score_src", score_src, "x", x)
@@ -197,6 +205,8 @@ def snapshot_attention(  # type: ignore[misc]
         score_edge = in_graph_order(score_edge, graph._origin, added=0)
     scores, options = (score_src, score_dst, score_edge), (dropout, negative_slope, return_weights)
     out, weights = attend(x, batch, heads, scores, graph, *options)
+    if on_rows:
+        out, weights = out.squeeze(-4), _batch.weights_of_rows(weights)
     return out if weights is None else (out, weights)
 
 

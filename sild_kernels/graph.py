@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from ._csr import Csr
 from ._gather import gather
 from ._untraced import untraced
 
-_Graph = TypeVar("_Graph", bound="Graph")
+_Graph = TypeVar("_Graph", bound="Prepared")
 
 
 class Weights(NamedTuple):
@@ -38,23 +38,17 @@ _BUNDLES = {"_csr": Csr, "_csr_t": Csr, "_weights": Weights, "_weights_t": Weigh
 
 def _mapped(value: Any, function: Callable[[Tensor], Any]) -> Any:
     """A field of a graph, with `function` applied to each tensor in it."""
+    if isinstance(value, Prepared):
+        return value._map(function)
     if isinstance(value, Csr | Weights):
         return type(value)(*map(function, value))
     return function(value) if isinstance(value, Tensor) else value
 
 
-@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
-class Graph:
-    """What the prepared graphs share. Kernels trust their fields, so none can be set."""
+class Prepared:
+    """A frozen dataclass that moves between devices as a tensor does."""
 
-    _csr: Csr
-    _csr_t: Csr
-    _weights: Weights | None
-    _weights_t: Weights | None
-    num_edges: int
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("a prepared graph comes only from stamp_graph or snapshot_graph")
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
     def _of(cls: type[_Graph], **fields: Any) -> _Graph:
@@ -69,8 +63,7 @@ class Graph:
 
     @property
     def device(self) -> torch.device:
-        """Where the graph's tensors are."""
-        return self._csr.ptr.device
+        raise NotImplementedError
 
     def to(self: _Graph, device: torch.device | str | int, non_blocking: bool = False) -> _Graph:
         """The same graph on `device`.
@@ -100,14 +93,43 @@ class Graph:
         """The same graph in page-locked memory. A `DataLoader` with `pin_memory` calls this."""
         return self._map(lambda tensor: tensor.pin_memory())
 
-    def is_pinned(self) -> bool:
-        """Whether the graph is in page-locked memory."""
-        return self._csr.ptr.is_pinned()
-
     def record_stream(self, stream: torch.Stream) -> None:
         """Marks the graph as used by `stream`, as `Tensor.record_stream` does."""
         for value in vars(self).values():
             _mapped(value, lambda tensor: tensor.record_stream(stream))
+
+    def __repr__(self) -> str:
+        public = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
+        return f"{type(self).__name__}({', '.join(public)}, device='{self.device}')"
+
+    def __copy__(self: _Graph) -> _Graph:
+        return self
+
+    def __deepcopy__(self: _Graph, memo: dict) -> _Graph:
+        return self
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Graph(Prepared):
+    """What the prepared graphs share. Kernels trust their fields, so none can be set."""
+
+    _csr: Csr
+    _csr_t: Csr
+    _weights: Weights | None
+    _weights_t: Weights | None
+    num_edges: int
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("a prepared graph comes only from stamp_graph or snapshot_graph")
+
+    @property
+    def device(self) -> torch.device:
+        """Where the graph's tensors are."""
+        return self._csr.ptr.device
+
+    def is_pinned(self) -> bool:
+        """Whether the graph is in page-locked memory."""
+        return self._csr.ptr.is_pinned()
 
     def _gather(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         weight, weight_t = self._weights, self._weights_t
@@ -119,16 +141,6 @@ class Graph:
             list(self._csr_t),
             bias,
         )
-
-    def __repr__(self) -> str:
-        public = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
-        return f"{type(self).__name__}({', '.join(public)}, device='{self.device}')"
-
-    def __copy__(self: _Graph) -> _Graph:
-        return self
-
-    def __deepcopy__(self: _Graph, memo: dict) -> _Graph:
-        return self
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
@@ -164,7 +176,7 @@ class StampGraph(Graph):
         num_edges: E.
         num_sources: The rows that `stamp_aggregate` reads.
         num_targets: The rows that it writes.
-        variant: `"stamp"` or `"mag"`.
+        variant: `"stamp"` or `"mag"`; from `weighted_graph`, `"weighted"`.
 
     Examples:
         >>> from sild_kernels import stamp_graph
@@ -291,7 +303,7 @@ class SnapshotGraph(Graph):
         return torch.where(row == source, self.num_edges + row.long(), self._origin).argsort()
 
 
-def _flatten(graph: Graph) -> tuple[list[Any], None]:
+def _flatten(graph: Prepared) -> tuple[list[Any], None]:
     """Plain lists, because `torch.export.save` takes only the named tuples that it was told of."""
     values = [getattr(graph, name) for name in type(graph).__dataclass_fields__]
     return [list(value) if isinstance(value, tuple) else value for value in values], None
@@ -299,16 +311,16 @@ def _flatten(graph: Graph) -> tuple[list[Any], None]:
 
 def _unflatten(cls: type[_Graph], values: Iterable[Any], context: None) -> _Graph:
     fields = dict(zip(cls.__dataclass_fields__, values, strict=True))
-    for name, kind in _BUNDLES.items():
-        fields[name] = fields[name] and kind(*fields[name])
+    for name in fields.keys() & _BUNDLES:
+        fields[name] = fields[name] and _BUNDLES[name](*fields[name])
     return cls._of(**fields)
 
 
-def _register_for_export(cls: type[Graph]) -> None:
+def _register_for_export(cls: type[Prepared]) -> None:
     """`torch.export.register_dataclass` would need a public constructor."""
     from torch.utils._pytree import GetAttrKey, register_pytree_node
 
-    def flatten_with_keys(graph: Graph) -> tuple[list[Any], None]:
+    def flatten_with_keys(graph: Prepared) -> tuple[list[Any], None]:
         return list(zip(map(GetAttrKey, vars(graph)), _flatten(graph)[0], strict=True)), None
 
     register_pytree_node(
@@ -320,7 +332,12 @@ def _register_for_export(cls: type[Graph]) -> None:
     )
 
 
-torch.serialization.add_safe_globals([StampGraph, SnapshotGraph])
-with contextlib.suppress(ImportError):  # If torch moves these names, only export is lost.
-    _register_for_export(StampGraph)
-    _register_for_export(SnapshotGraph)
+def register(cls: type[Prepared]) -> None:
+    """Lets `torch.load` and `torch.export` take a kind of graph."""
+    torch.serialization.add_safe_globals([cls])
+    with contextlib.suppress(ImportError):  # If torch moves its names, only export is lost.
+        _register_for_export(cls)
+
+
+register(StampGraph)
+register(SnapshotGraph)

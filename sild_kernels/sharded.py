@@ -11,6 +11,7 @@ from . import _checks
 from ._backend import accumulator
 from .graph import StampGraph
 from .stamp import stamp_aggregate, stamp_graph
+from .weighted import weighted_graph
 
 
 class _AllToAll(torch.autograd.Function):
@@ -107,9 +108,8 @@ class ShardedStampGraph:
         self.group, self.receive = group, receive.tolist()
         self.send = all_to_all(receive, [1] * world, [1] * world, group).tolist()
         wanted = all_to_all(needed, self.receive, self.send, group) - first
-        # A mean over one edge looks a row up, and adds up its gradient with no atomics.
         lookups = torch.stack([wanted, torch.arange(len(wanted), device=wanted.device)])
-        self.pick = stamp_graph(lookups, num_sources=last - first, num_targets=len(wanted))
+        self.pick = weighted_graph(lookups, last - first, len(wanted))
 
     def aggregate(self, x: Tensor) -> Tensor:
         """From this rank's rows of `x` to its rows of `stamp_aggregate`."""

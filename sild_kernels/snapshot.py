@@ -11,6 +11,7 @@ from ._gather import gather
 from ._norm import NORMS, normalise
 from ._transforms import may_be_transformed
 from ._untraced import refuse_derivatives, untraced
+from .cells import ActiveGraph
 from .graph import SnapshotGraph, Weights
 
 
@@ -39,6 +40,47 @@ def _join(
     counts = torch.tensor(sizes, dtype=torch.int32, device=device)
     snapshot = torch.repeat_interleave(counts, output_size=sum(sizes))
     return torch.cat(list(edge_indices), dim=1), edge_weights, snapshot
+
+
+def refuse_learned(edge_weights: Sequence[Tensor] | Tensor | None) -> None:
+    for weight in edge_weights if isinstance(edge_weights, Sequence) else [edge_weights]:
+        if isinstance(weight, Tensor):
+            refuse_derivatives(
+                weight,
+                "edge_weights needs a derivative, but a prepared graph's weights are fixed: "
+                "pass learned weights to snapshot_spmm as edge_weight",
+            )
+
+
+def flat_form(
+    edge_indices: Sequence[Tensor] | Tensor,
+    num_nodes: int,
+    edge_weights: Sequence[Tensor] | Tensor | None,
+    snapshot: Tensor | None,
+    num_snapshots: int | None,
+) -> tuple[Tensor, Tensor | None, Tensor, int]:
+    """The checked edges, weights and snapshot numbers of either form, and T."""
+    if isinstance(edge_indices, Tensor):
+        if snapshot is None:
+            raise ValueError("a single edge_index needs snapshot=; otherwise pass a list of them")
+        edges, given = edge_indices, edge_weights
+        _checks.index_pairs("edge_index", edges)
+        _checks.tensor("snapshot", snapshot, _checks.INDICES)
+        _checks.shape("snapshot", snapshot, edges.shape[1])
+        _checks.device("snapshot", snapshot, "edge_index", edges.device)
+        limit = _checks.MAX_INDEX if num_snapshots is None else num_snapshots
+        used = _checks.ids("snapshot", snapshot, _checks.count("num_snapshots", limit, 1), "number")
+        length = max(used, 1) if num_snapshots is None else int(num_snapshots)
+    elif snapshot is not None or num_snapshots is not None:
+        raise ValueError("snapshot and num_snapshots go with a single edge_index, not with a list")
+    else:
+        edges, given, snapshot = _join(edge_indices, edge_weights)
+        length = len(edge_indices)
+    _checks.ids("edge_index", edges, num_nodes)
+    if given is not None:
+        _checks.edge_weights("edge_weights", given, edges)
+        assert isinstance(given, Tensor)
+    return edges, given, snapshot, length
 
 
 def _with_loops(
@@ -97,13 +139,7 @@ def snapshot_graph(
         >>> graph.num_snapshots, graph.num_edges
         (2, 2)
     """
-    for weight in edge_weights if isinstance(edge_weights, Sequence) else [edge_weights]:
-        if isinstance(weight, Tensor):
-            refuse_derivatives(
-                weight,
-                "edge_weights needs a derivative, but a prepared graph's weights are fixed: "
-                "pass learned weights to snapshot_spmm as edge_weight",
-            )
+    refuse_learned(edge_weights)
     return _prepare(
         edge_indices, num_nodes, edge_weights, norm, self_loops, snapshot, num_snapshots
     )
@@ -122,34 +158,14 @@ def _prepare(
     num_nodes = _checks.count("num_nodes", num_nodes)
     if norm is not None and norm not in NORMS:
         raise ValueError(f"norm must be None or one of {NORMS}, got {norm!r}")
-    if isinstance(edge_indices, Tensor):
-        if snapshot is None:
-            raise ValueError("a single edge_index needs snapshot=; otherwise pass a list of them")
-        edges, given = edge_indices, edge_weights
-        _checks.index_pairs("edge_index", edges)
-        _checks.tensor("snapshot", snapshot, _checks.INDICES)
-        _checks.shape("snapshot", snapshot, edges.shape[1])
-        _checks.device("snapshot", snapshot, "edge_index", edges.device)
-        limit = _checks.MAX_INDEX if num_snapshots is None else num_snapshots
-        used = _checks.ids("snapshot", snapshot, _checks.count("num_snapshots", limit, 1), "number")
-        length = max(used, 1) if num_snapshots is None else int(num_snapshots)
-    elif snapshot is not None or num_snapshots is not None:
-        raise ValueError("snapshot and num_snapshots go with a single edge_index, not with a list")
-    else:
-        edges, given, snapshot = _join(edge_indices, edge_weights)
-        length = len(edge_indices)
+    edges, given, snapshot, length = flat_form(
+        edge_indices, num_nodes, edge_weights, snapshot, num_snapshots
+    )
     if length * num_nodes >= _checks.MAX_INDEX:
         raise ValueError(
             f"{length} snapshots of {num_nodes} nodes are 2^31 rows or more: "
-            "number the snapshots from 0, and bin fine timestamps first"
+            "number the snapshots from 0, and bin fine timestamps first or use active_graph"
         )
-    _checks.ids("edge_index", edges, num_nodes)
-    if given is not None:
-        _checks.tensor("edge_weights", given, _checks.FLOATS + _checks.INDICES)
-        assert isinstance(given, Tensor)
-        _checks.shape("edge_weights", given, edges.shape[1])
-        _checks.device("edge_weights", given, "edge_index", edges.device)
-        _checks.finite("edge_weights", given)
 
     device, shape = edges.device, (length, num_nodes)
     home = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
@@ -219,7 +235,7 @@ def multiply(
 
 def snapshot_spmm(
     x: Tensor,
-    graph: SnapshotGraph,
+    graph: SnapshotGraph | ActiveGraph,
     edge_weight: Tensor | None = None,
     *,
     bias: Tensor | None = None,
@@ -229,7 +245,8 @@ def snapshot_spmm(
 
     Args:
         x: `[..., T, N, F]`, or `[N, F]` for features that all snapshots share.
-        graph: From `snapshot_graph`. A graph of one snapshot serves any T.
+        graph: From `snapshot_graph`. A graph of one snapshot serves any T. With one from
+            `active_graph`, its R rows take the place of `T, N`.
         edge_weight: `[E]`, in the caller's order, in place of the graph's own weights. It is
             normalised by the graph's `norm` on each call, and gets a gradient.
         bias: `[F]`, added to every row in the same pass.
@@ -245,6 +262,11 @@ def snapshot_spmm(
         tensor([[0., 3.],
                 [5., 0.]])
     """
+    if isinstance(graph, ActiveGraph):
+        x = graph._operand("x", x, rank=1)
+        return snapshot_spmm(x, graph.compact, edge_weight, bias=bias, validate=validate).squeeze(
+            -3
+        )
     x = _batch.per_snapshot("x", x, graph, "F")
     if bias is not None:
         _checks.companion("bias", bias, "x", x)

@@ -10,6 +10,7 @@ from .. import _batch, _checks, _csr
 from .._backend import accumulator
 from .._gather import edge_sum
 from ..attention import attend
+from ..cells import ActiveGraph
 from ..graph import SnapshotGraph
 from ..snapshot import in_graph_order, learned_weights, multiply, snapshot_spmm
 from ._project import add_into, is_plain, linear, project
@@ -37,7 +38,9 @@ def _reset(*maps: nn.Linear, bias: Tensor | None = None) -> None:
         nn.init.zeros_(bias)
 
 
-def _wrong_graph(layer: nn.Module, graph: SnapshotGraph, wanted: str, otherwise: str) -> ValueError:
+def _wrong_graph(
+    layer: nn.Module, graph: SnapshotGraph | ActiveGraph, wanted: str, otherwise: str
+) -> ValueError:
     """A layer cannot change a prepared graph, so the graph must be as PyG's layer would make it."""
     return ValueError(
         f"{type(layer).__name__} needs a graph prepared with {wanted}, but this one has "
@@ -83,12 +86,14 @@ class SnapshotGCNConv(nn.Module):
         """Draws the weights afresh."""
         _reset(self.lin, bias=self.bias)
 
-    def forward(self, x: Tensor, graph: SnapshotGraph, edge_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, graph: SnapshotGraph | ActiveGraph, edge_weight: Tensor | None = None
+    ) -> Tensor:
         """Maps `[..., T, N, in_channels]` or `[N, in_channels]` to `[..., T, N, out_channels]`.
 
         Args:
             x: The nodes' features.
-            graph: From `snapshot_graph`. A graph of one snapshot serves any T.
+            graph: From `snapshot_graph` or `active_graph`, as for `snapshot_spmm`.
             edge_weight: `[E]`, learned weights, as for `snapshot_spmm`.
         """
         _batch.check_graph(graph)
@@ -139,7 +144,7 @@ class SnapshotChebConv(nn.Module):
     def forward(
         self,
         x: Tensor,
-        graph: SnapshotGraph,
+        graph: SnapshotGraph | ActiveGraph,
         edge_weight: Tensor | None = None,
         *,
         lambda_max: float | Tensor | None = None,
@@ -148,7 +153,7 @@ class SnapshotChebConv(nn.Module):
 
         Args:
             x: The nodes' features.
-            graph: From `snapshot_graph`. A graph of one snapshot serves any T.
+            graph: From `snapshot_graph` or `active_graph`, as for `snapshot_spmm`.
             edge_weight: `[E]`, learned weights, as for `snapshot_spmm`.
             lambda_max: The Laplacian's largest eigenvalue, or `[T]` of them. It defaults to 2.
         """
@@ -167,7 +172,7 @@ class SnapshotChebConv(nn.Module):
     def terms(
         self,
         x: Tensor,
-        graph: SnapshotGraph,
+        graph: SnapshotGraph | ActiveGraph,
         edge_weight: Tensor | None = None,
         *,
         lambda_max: float | Tensor | None = None,
@@ -177,6 +182,11 @@ class SnapshotChebConv(nn.Module):
         Layers that read the same input, as the gates of a GRU do, can share these. The arguments
         are those of `forward`.
         """
+        if isinstance(graph, ActiveGraph):
+            if isinstance(lambda_max, Tensor) and lambda_max.numel() != 1:
+                raise ValueError("an active graph's resting rows need one lambda_max for all T")
+            x = graph._operand("x", x, rank=1)
+            return self.terms(x, graph.compact, edge_weight, lambda_max=lambda_max).squeeze(-3)
         x = _batch.per_snapshot("x", x, graph, "F")
         if graph.norm != (norm := "cheb" if self.normalization == "sym" else "cheb_rw"):
             raise _wrong_graph(self, graph, f"norm={norm!r}", "change the layer's normalization")
@@ -278,7 +288,7 @@ class SnapshotGATConv(nn.Module):
     def forward(
         self,
         x: Tensor,
-        graph: SnapshotGraph,
+        graph: SnapshotGraph | ActiveGraph,
         edge_attr: Tensor | None = None,
         *,
         return_attention_weights: bool = False,
@@ -287,7 +297,7 @@ class SnapshotGATConv(nn.Module):
 
         Args:
             x: The nodes' features.
-            graph: From `snapshot_graph`. A graph of one snapshot serves any T.
+            graph: From `snapshot_graph` or `active_graph`, as for `snapshot_spmm`.
             edge_attr: `[E, edge_dim]`, for the edges of all snapshots in the caller's order.
             return_attention_weights: Return `(out, (edge_index, weights))`, as PyG does. They are
                 those of `graph.edges()` and of `snapshot_attention`.
@@ -306,6 +316,10 @@ class SnapshotGATConv(nn.Module):
         else:
             h, early = lin(x), False
             scores = _scores(h, vectors)
+        if on_rows := isinstance(graph, ActiveGraph):
+            h, scores = graph._operand("x", h, rank=1), graph._operand("x", scores, rank=1)
+            graph = graph.compact
+        assert not isinstance(graph, ActiveGraph)
         edge_scores = None if edge_attr is None else self._edge_scores(edge_attr, graph)
         score_src, score_dst = scores.chunk(2, -1)
         h = _batch.per_snapshot("x", h, graph, "F")
@@ -313,6 +327,8 @@ class SnapshotGATConv(nn.Module):
         out, weights = attend(
             h, h.shape[:-3], self.heads, (score_src, score_dst, edge_scores), *options
         )
+        if on_rows:
+            out, weights = out.squeeze(-3), _batch.weights_of_rows(weights)
         if not self.concat:
             out = out.unflatten(-1, (self.heads, -1)).mean(-2)
         if not early and self.bias is not None:
