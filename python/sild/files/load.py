@@ -127,20 +127,17 @@ def from_files(
     rows = open_features(files, features, source_features, target_features)
     if labels is not None:
         known = read_labels(files.open(labels), events.timeline, how, label_time, no_class)
-    edge_index, weight = torch.tensor(events.edge_index), None
+    edge_index, within = torch.tensor(events.edge_index), events.timeline.within(events.time)
+    source.rows = {"ends": edge_index.int(), "time": torch.tensor(events.time)}
     if events.weight is not None:
-        weight = torch.tensor(events.weight)
-        source.rows = {
-            "ends": edge_index.int(),
-            "time": torch.tensor(events.time),
-            "weight": weight,
-        }
+        source.rows["weight"] = torch.tensor(events.weight)
     graph = DynamicGraph.from_events(
         _describe_nodes(source, files, rows, known),
         edge_index,
         torch.tensor(events.snapshot),
         events.timeline.count,
-        weight,
+        source.rows.get("weight"),
+        within=None if within is None else torch.from_numpy(within).float(),
         directed=how.directed,
         targets=None if files.nodes.targets is None else torch.tensor(files.nodes.targets),
     )

@@ -45,7 +45,7 @@ def _not_repeated(old: pl.DataFrame, new: pl.DataFrame, notes: list[str]) -> pl.
         reaches_back = 2 * len(later.join(new, key, "semi")) > len(later)
     else:
         last = old.filter(pl.col("time") == start)
-        reaches_back = last.join(new, [*key, "weight"], "anti").is_empty()
+        reaches_back = last.join(new, old.columns, "anti").is_empty()
     kept = old.join(new, key, "anti", maintain_order="left") if reaches_back else old
     if repeats := len(old) - len(kept):
         notes.append(f"rows that the run already has, counted once: {repeats:,}")
@@ -53,16 +53,17 @@ def _not_repeated(old: pl.DataFrame, new: pl.DataFrame, notes: list[str]) -> pl.
 
 
 def _all_links(graph: DynamicGraph, source: Source, past: Past, events: Events) -> pl.DataFrame:
-    """The run's links and the newer file's: `u`, `v`, `snapshot` and maybe `weight`."""
-    timeline, time = events.timeline, events.time.astype(np.float64)
+    """The run's links and the newer file's: `u`, `v`, `snapshot`, maybe `weight`, and `time`
+    if the run has kept its rows."""
+    timeline, rows = events.timeline, source.rows
+    kind = np.result_type(events.time, np.float64 if rows is None else rows["time"].numpy())
+    time = events.time.astype(kind)
     new = _frame(
         events.edge_index, graph, snapshot=events.snapshot, weight=events.weight, time=time
     )
-    if (rows := source.rows) is not None:
-        when = timeline.index(rows["time"].numpy())
-        old = _frame(
-            rows["ends"], graph, snapshot=when, weight=rows["weight"], time=rows["time"].double()
-        )
+    if rows is not None:
+        time, weight = rows["time"].numpy().astype(kind), rows.get("weight")
+        old = _frame(rows["ends"], graph, snapshot=timeline.index(time), weight=weight, time=time)
         return pl.concat([_not_repeated(old, new, source.notes), new])
     links, snapshot, weight = graph.between(range(graph.num_snapshots))
     when = snapshot.long().numpy()
@@ -73,6 +74,26 @@ def _all_links(graph: DynamicGraph, source: Source, past: Past, events: Events) 
     old = _frame(links, graph, snapshot=when, weight=weight)
     kept = old.join(again, ["u", "v", "snapshot"], "anti", maintain_order="left")
     return pl.concat([kept, new.drop("time")])
+
+
+def _with_events(graph: DynamicGraph, source: Source, past: Past, events: Events) -> DynamicGraph:
+    """Brings the rows and the timeline of `source` up to date too."""
+    links, within = _all_links(graph, source, past, events), None
+    rows = {"ends": links.select("u", "v").to_torch().t().int()}
+    rows |= {name: links[name].to_torch() for name in ("time", "weight") if name in links}
+    if source.rows is not None:
+        source.rows, within = rows, events.timeline.within(rows["time"].numpy())
+    source.timeline = vars(events.timeline)
+    return DynamicGraph.from_events(
+        graph.x,
+        rows["ends"],
+        links["snapshot"].to_torch(),
+        events.timeline.count,
+        rows.get("weight"),
+        within=None if within is None else torch.from_numpy(within).float(),
+        directed=graph.directed,
+        targets=graph.targets,
+    )
 
 
 def _all_features(old: DynamicGraph, x: Tensor, nodes: Nodes, names: list[str]) -> Tensor:
@@ -137,15 +158,6 @@ def extend(
         )
         if events is not None:
             source.notes += events.notes
-            links = _all_links(graph, source, past, events)
-            graph = DynamicGraph.from_events(
-                x,
-                links.select("u", "v").to_torch().t(),
-                links["snapshot"].to_torch(),
-                events.timeline.count,
-                None if graph.weight is None else links["weight"].to_torch(),
-                directed=graph.directed,
-                targets=graph.targets,
-            )
+            graph = _with_events(graph, source, past, events)
     source.ids, source.notes = files.nodes.ids.to_list(), source.notes + files.notes
     return graph

@@ -84,6 +84,16 @@ class Timeline:
             return ((times - self.start) // self.step).astype(np.int64)
         return np.searchsorted(self.values, times, side="right") - 1
 
+    def within(self, times: np.ndarray) -> np.ndarray | None:
+        """How far into its snapshot each time is, from 0 to 1. None if a snapshot is one time."""
+        if self.every:
+            period, unit = _period(times, self.every), f"M8[{_UNITS[self.every]}]"
+            start, end = ((period + n).view(unit).astype("M8[s]").view(np.int64) for n in (0, 1))
+            return (times + (_MONDAY if self.every == "week" else 0) - start) / (end - start)
+        if self.parts:
+            return (times - self.start) / (self.end - self.start) * self.parts - self.index(times)
+        return None
+
     def last_before(self, times: np.ndarray) -> np.ndarray:
         """For each time, the last snapshot that can hold only earlier events, or -1."""
         marks = np.array(self.values or (self.start, self.end))

@@ -27,7 +27,7 @@ class Source:
     timeline: dict[str, Any] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # what reading the files assumed
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # changes to `Settings`
-    # A weighted file's `ends`, `time` and `weight`, to tell which newer rows are repeats.
+    # The file's `ends`, `time` and any `weight`, to tell which newer rows are repeats.
     rows: dict[str, Tensor] | None = None
 
 
@@ -43,6 +43,8 @@ class DynamicGraph:
     one_way: bool = False  # Messages follow the links only forwards, not both ways.
     targets: Tensor | None = None
     node_time: Tensor | None = None
+    repeats: Tensor | None = None  # [E]: each link's events, if any link has several
+    latest: Tensor | None = None  # [E]: how far into its snapshot the last of them came, 0 to 1
 
     @classmethod
     def from_events(
@@ -52,6 +54,8 @@ class DynamicGraph:
         snapshot: Tensor,
         num_snapshots: int,
         weight: Tensor | None = None,
+        *,
+        within: Tensor | None = None,
         **kind: Any,
     ) -> "DynamicGraph":
         """Repeats within a snapshot become one link, and their weights add.
@@ -62,6 +66,7 @@ class DynamicGraph:
             snapshot: `[E]`, each event's snapshot.
             num_snapshots: T.
             weight: `[E]`. An event of weight 0 is no link.
+            within: `[E]`, how far into its snapshot each event came, from 0 to 1.
             **kind: `directed`; `targets`, `[N]`, true on the target side of a bipartite graph;
                 `node_time`, `[N]`, for STAMP, by default each node's first snapshot.
 
@@ -76,7 +81,10 @@ class DynamicGraph:
         for name, ids, size in (("edges", edges, nodes), ("snapshot", snapshot, num_snapshots)):
             if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < size:
                 raise ValueError(f"{name} must be in [0, {size}), got {ids.min()} to {ids.max()}")
+        if within is not None and not ((within >= 0) & (within <= 1)).all():
+            raise ValueError(f"within must be from 0 to 1, got {within.min()} to {within.max()}")
         if weight is not None and not weight.all():  # An event of weight 0 is no link.
+            within = None if within is None else within[weight != 0]
             edges, snapshot, weight = (each[..., weight != 0] for each in (edges, snapshot, weight))
         source, target = edges.long()
         if not kind.get("directed"):
@@ -86,6 +94,11 @@ class DynamicGraph:
         key, link = key.unique_consecutive(return_inverse=True)
         if weight is not None:
             weight = torch.zeros(len(key)).index_add_(0, link, weight[order].float())
+        if len(key) < len(link):
+            kind["repeats"] = link.bincount().int()
+        if within is not None:
+            last = torch.zeros(len(key)).scatter_reduce_(0, link, within[order].float(), "amax")
+            kind["latest"] = last
         links = torch.stack([(key // nodes % nodes).int(), (key % nodes).int()])
         ptr = torch.searchsorted(key, torch.arange(num_snapshots + 1) * nodes**2)
         return cls(x.float(), links, ptr, weight, **kind)

@@ -7,6 +7,7 @@ from torch.nn import functional
 import sild_kernels as sk
 
 from .activity import ACTIVITY, DEGREES, FAST, SLOW, Activity
+from .decay import Decayed, expand
 from .dynamic import DynamicGraph, both_ways
 
 _LINKS = ("links", "recent links", "lasting links")
@@ -15,6 +16,7 @@ _FORWARDS = ("recent links forwards", "lasting links forwards")
 _ONE, _OTHER = (tuple(f"{end}'s {name}" for name in DEGREES) for end in ("one", "other"))
 # Counts are stored as log(1 + count). Saved models depend on this order.
 PAIR_FEATURES = ("linked before", *_LINKS, *_COMMON, *_FORWARDS, *_ONE, *_OTHER, "is new", "cosine")
+_SHARES = torch.tensor([1, FAST, SLOW])  # of _LINKS
 _MOST_LOOKUPS = 2**21  # at a time, to bound the memory of counting common neighbours
 _COMMON_SHARE = 0.05  # what one common neighbour is worth beside a link in the last snapshot
 
@@ -26,13 +28,6 @@ def by_name(features: Tensor) -> dict[str, Tensor]:
 
 def _columns(names: tuple[str, ...], among: tuple[str, ...] = PAIR_FEATURES) -> slice:
     return slice(among.index(names[0]), among.index(names[-1]) + 1)
-
-
-def _expand(begin: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
-    """Every position of every range [begin, end), and the number of its range."""
-    size = end - begin
-    owner = torch.repeat_interleave(size)
-    return owner, torch.arange(len(owner)) + (end - size.cumsum(0))[owner]
 
 
 class PairHistory:
@@ -47,7 +42,11 @@ class PairHistory:
         links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
         u, v = both_ways(links)
         self.either_way = self._key(u, v, when.repeat(2)).unique()
-        self.forwards = self._key(links[0], links[1], when).unique() if graph.directed else None
+        lower = self.either_way // self.length
+        lower = lower // graph.num_nodes < lower % graph.num_nodes
+        self.linked, self.forwards = self._counted(self.either_way[lower]), None
+        if graph.directed:
+            self.forwards = self._counted(self._key(links[0], links[1], when))
         # Each node's distinct neighbours, in the order in which it met them.
         pair, met = self.either_way // self.length, self.either_way % self.length
         first = pair.diff(prepend=pair[:1] - 1) != 0
@@ -62,13 +61,12 @@ class PairHistory:
     def _neighbours(self, u: Tensor, t: Tensor | int) -> tuple[Tensor, Tensor]:
         return self.first_met[u], torch.searchsorted(self.met, u * self.length + t, right=True)
 
-    def _links(self, table: Tensor, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
+    def _counted(self, keys: Tensor) -> Decayed:
+        return Decayed(keys // self.length, keys % self.length, -_SHARES.log())
+
+    def _links(self, table: Decayed, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
         """`[P, 3]`: the pair's links so far, counted plainly and with each decay."""
-        now = self._key(u, v, t)
-        ends = torch.searchsorted(table, now - t), torch.searchsorted(table, now, right=True)
-        pair, place = _expand(*ends)
-        shares = torch.tensor([1, FAST, SLOW]) ** (now[pair] - table[place])[:, None]
-        return torch.zeros(len(u), 3).index_add_(0, pair, shares)
+        return table.at(u * self.graph.num_nodes + v, t + 1) / _SHARES
 
     def _age(self, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
         """Snapshots since the pair's last link; more than t if it has had none."""
@@ -84,7 +82,7 @@ class PairHistory:
         u, v = torch.where(swap, v, u), torch.where(swap, u, v)
         out, done = torch.zeros(len(u), 3), 0
         for size in ((end - begin).cumsum(0) // _MOST_LOOKUPS).bincount().tolist():
-            pair, place = _expand(begin[done : done + size], end[done : done + size])
+            pair, place = expand(begin[done : done + size], end[done : done + size])
             pair, w, done = pair + done, self.neighbour[place], done + size
             age = self._age(v[pair], w, t[pair])
             shared = (age <= t[pair]).nonzero()[:, 0]
@@ -101,7 +99,7 @@ class PairHistory:
         near = torch.zeros(len(sources), self.graph.num_nodes, dtype=torch.bool)
         row, reached = torch.arange(len(sources)), sources
         for _ in range(2):
-            owner, place = _expand(*self._neighbours(reached, t))
+            owner, place = expand(*self._neighbours(reached, t))
             row, reached = row[owner], self.neighbour[place]
             near[row, reached] = True
         return near
@@ -112,7 +110,8 @@ class PairHistory:
         out = torch.zeros(len(t), len(PAIR_FEATURES))
         named, look = by_name(out), slice(None) if near is None else near.nonzero()[:, 0]
         asked = u[look], v[look], t[look]
-        out[look, _columns(_LINKS)] = self._links(self.either_way, *asked).log1p()
+        ends = torch.minimum(u, v)[look], torch.maximum(u, v)[look]
+        out[look, _columns(_LINKS)] = self._links(self.linked, *ends, t[look]).log1p()
         out[look, _columns(_COMMON)] = self._common(*asked).log1p()
         if self.forwards is not None:
             out[look, _columns(_FORWARDS)] = self._links(self.forwards, *asked)[:, 1:].log1p()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..atomic import replace, write_json
-from ..graphs.dynamic import DynamicGraph, LinkData, NodeData, Source
+from ..graphs.dynamic import DynamicGraph, LinkData, NodeData
 from ..graphs.shards import rank_and_world
 from ..settings import Settings
 from . import stored
@@ -25,15 +25,15 @@ SEEDS = "seeds.json"
 _LOCK = ".sild-lock"
 
 
-def _digest(value: Any, state: Any) -> None:
+def _digest(value: Any, state: Any, unread: tuple[str, ...]) -> None:
     if isinstance(value, Tensor):
         state.update(repr(value.shape).encode())
         state.update(value.contiguous().numpy())
     elif isinstance(value, DynamicGraph | LinkData | NodeData):
-        _digest([part for part in vars(value).values() if not isinstance(part, Source)], state)
+        _digest([part for name, part in vars(value).items() if name not in unread], state, unread)
     elif isinstance(value, list | tuple | dict):
         for part in value.values() if isinstance(value, dict) else value:
-            _digest(part, state)
+            _digest(part, state, unread)
     else:
         state.update(repr(value).encode())
 
@@ -41,7 +41,7 @@ def _digest(value: Any, state: Any) -> None:
 def describe(data: LinkData | NodeData, settings: Settings) -> dict[str, Any]:
     """The content of settings.json. Two runs with the same one give the same result."""
     state = hashlib.sha256()
-    _digest(data, state)
+    _digest(data, state, ("source", "repeats", "latest"))
     task = "links" if isinstance(data, LinkData) else "nodes"
     values = dataclasses.asdict(settings)
     return {"format": stored.FORMAT, "task": task, "settings": values, "data": state.hexdigest()}
