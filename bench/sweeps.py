@@ -27,9 +27,13 @@ _ROUNDS, _SECONDS = 25, 1.0  # The rounds stop at whichever comes first.
 _NOISE = 0.02  # A value must gain more than this share of the time to be called better.
 
 Pairs = list[tuple[str, str]]  # of an op and a workload
-_WIDE: Pairs = [("stamp_aggregate_prepared", w) for w in ("arxiv-like", "mag-like", "pokec-like")]
+_WIDE: Pairs = [
+    ("stamp_aggregate_prepared", w)
+    for w in ("arxiv-like", "arxiv-like-communities", "mag-like-communities", "pokec-like")
+]
 _NARROW: Pairs = [("snapshot_spmm", w) for w in ("collab-like", "aminer-like", "node-synthetic")]
 _ATTENTION: Pairs = [("snapshot_attention", w) for _, w in _NARROW]
+_LAYERS: Pairs = [("nn.SnapshotGCNConv", w) for w in ("collab-like", "aminer-like")]
 _SEQUENCES: Pairs = [("spectral_filter", "collab-like"), ("spectral_split", "node-synthetic")]
 _LARGE_NETWORK: Pairs = [(op, "aminer-like") for op in ("spectral_filter", "spectral_split")]
 _WINDOWS: Pairs = [("spectral_filter_window", w) for w in ("collab-like", "aminer-like")]
@@ -59,6 +63,8 @@ CONSTANTS = [
     Constant("LEAST_BACKWARD_WARPS", (2, 8), _LARGE_NETWORK),
     Constant("SMALL_NETWORK", (1024,), _LARGE_NETWORK),
     Constant("WARPS_PER_MULTIPROCESSOR", (8, 32), _SEQUENCES + _WINDOWS),
+    Constant("PROJECTION_WARPS", (1, 2, 8), _LAYERS),
+    Constant("PROJECTION_WARPS_PER_MULTIPROCESSOR", (8, 32), _LAYERS),
     Constant("MASK_VALUES", (4, 16), [("spectral_mask", w) for _, w in _SEQUENCES]),
 ]
 

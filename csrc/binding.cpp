@@ -130,6 +130,7 @@ void define_cpu(py::module_ cpu) {
   each("invariance_loss_backward", InvarianceLossBackward{});
   define(cpu, "sort_edges", scalar::run<SortEdges>);
   define(cpu, "plan_hubs", scalar::run<PlanHubs>);
+  define(cpu, "vote", scalar::run<Vote>);
   define(cpu, "stamp_weights", scalar::run<StampWeights>);
 
   py::list usable;
@@ -161,6 +162,7 @@ PYBIND11_MODULE(SILD_MODULE, module) {
   each("edge_keys", EdgeKeys{});
   each("arrange_edges", ArrangeEdges{});
   each("plan_hubs", PlanHubs{});
+  each("vote", Vote{});
   each("stamp_survey", StampSurvey{});
   each("stamp_balance", StampBalance{});
 #endif

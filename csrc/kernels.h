@@ -104,15 +104,28 @@ struct StampWeights {
               weight, distinct)
 };
 
+struct Vote {
+  Csr csr;
+  const int32_t* labels;  // of the columns
+  int32_t* out;           // of the rows
+  SILD_FIELDS(csr, labels, out)
+};
+
 struct Gather {
   Csr csr;
-  const void* weight;  // A [E], or null for ones
-  const void* bias;    // T [width], or null for zeros
+  const int32_t* order;  // each stored row's row of `out`, or null for its own; with one block
+  const void* weight;    // A [E], or null for ones
+  const void* bias;      // T [width], or null for zeros
   Strided x;
   int64_t source_rows, block_rows, width;  // rows of x and of out in one block
   void* out;                               // T [num_rows, width]
   void* partial;                           // A [num_pieces, width]; the CPU finds its own
-  SILD_FIELDS(csr, weight, bias, x, source_rows, block_rows, width, out, partial)
+  SILD_FIELDS(csr, order, weight, bias, x, source_rows, block_rows, width, out, partial)
+
+  template <class T>
+  SILD_INLINE T* out_row(int64_t row) const {
+    return static_cast<T*>(out) + (order ? order[row] : row) * width;
+  }
 };
 
 // The gather's sum for edges in any order. It skips those with an id out of range.
@@ -178,7 +191,7 @@ struct AttentionEdges {
   SILD_FIELDS(problem, grad, stats, out)
 };
 
-// Two linear maps of the same rows, which are not float64.
+// Two linear maps of the same rows, which are not float64. Only the first adds terms or has a ReLU.
 struct Projection {
   const void* x;        // T [rows, width]
   const float* weight;  // [first + second, width]
@@ -188,17 +201,20 @@ struct Projection {
 
 struct Project {
   Projection projection;
-  const float* bias;             // [first], or null
+  const float* bias;  // [first], or null
+  const void* base;   // T [rows, first] in place of a bias, or null
+  bool relu;
   void *out_first, *out_second;  // T
-  SILD_FIELDS(projection, bias, out_first, out_second)
+  SILD_FIELDS(projection, bias, base, relu, out_first, out_second)
 };
 
 struct ProjectBackward {
   Projection projection;
   const void *grad_first, *grad_second;  // T
-  void* grad_x;                          // T
+  const void* rectified;                 // T, the first output if it passed a ReLU, else null
+  void *grad_x, *grad_base;              // T, each null if it is not wanted
   float* partial;                        // [parts, the sizes of the weight and the bias together]
-  SILD_FIELDS(projection, grad_first, grad_second, grad_x, partial)
+  SILD_FIELDS(projection, grad_first, grad_second, rectified, grad_x, grad_base, partial)
 };
 
 struct Signal {

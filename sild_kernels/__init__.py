@@ -10,6 +10,7 @@ from ._backend import build_info
 from .active import active_graph
 from .attention import snapshot_attention
 from .cells import ActiveGraph
+from .dense import linear
 from .graph import SnapshotGraph, StampGraph
 from .invariance import invariance_loss
 from .pairs import edge_dot
@@ -29,6 +30,7 @@ __all__ = [
     "build_info",
     "edge_dot",
     "invariance_loss",
+    "linear",
     "nn",
     "reference",
     "snapshot_attention",

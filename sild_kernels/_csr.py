@@ -20,9 +20,23 @@ class Csr(NamedTuple):
     pieces: Tensor  # [pieces], each piece's hub
 
 
+class Reordered(NamedTuple):
+    """A `Csr` of one block, whose rows are stored in the order in which to visit them."""
+
+    ptr: Tensor
+    col: Tensor
+    hubs: Tensor
+    pieces: Tensor
+    order: Tensor  # [rows], which row of the matrix each stored one is
+
+
+def from_tensors(*tensors: Tensor) -> Csr | Reordered:
+    return (Csr if len(tensors) == len(Csr._fields) else Reordered)(*tensors)
+
+
 def as_argument(csr: list[Tensor]) -> tuple:
     """The C++ `Csr` of a `Csr`'s tensors."""
-    ptr, col, hubs, pieces = csr
+    ptr, col, hubs, pieces, *_ = csr
     return (
         ptr,
         col,
@@ -88,8 +102,10 @@ def rows_of(ptr: Tensor, num_edges: int) -> Tensor:
 
 def pairs_of(csr: Csr | list[Tensor], blocks: int, columns: int) -> Tensor:
     """`[2, E]`: each edge's row and column in the block-diagonal matrix."""
-    ptr, col, *_ = csr
+    ptr, col, _, _, *order = csr
     row = rows_of(ptr, col.shape[0])
+    if order:
+        row = order[0][row]
     if blocks > 1:
         col = col + row // max((ptr.shape[0] - 1) // blocks, 1) * columns
     return torch.stack([row, col])

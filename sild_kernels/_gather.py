@@ -17,7 +17,7 @@ _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than 
 def _gather_fake(
     x: Tensor, weight: Tensor | None, weight_t: Tensor | None, csr: list, *rest: Any
 ) -> Tensor:
-    rows = _csr.Csr(*csr).ptr.shape[0] - 1
+    rows = _csr.from_tensors(*csr).ptr.shape[0] - 1
     if x.dim() == 2:
         return x.new_empty((rows, x.shape[1]))
     return x.new_empty((x.shape[0], rows // x.shape[0], x.shape[2]))
@@ -35,7 +35,7 @@ def _gather(
     csr_t: list,
     bias: Tensor | None,
 ) -> Tensor:
-    (ptr, _, _, hub_pieces), shape = csr, x.shape
+    (ptr, _, _, hub_pieces, *order), shape = csr, x.shape
     batched, width, path = len(shape) == 3, shape[-1], _backend.sparse_path(x.device)
     all_rows = ptr.numel() - 1
     rows = all_rows // shape[0] if batched else all_rows
@@ -54,6 +54,7 @@ def _gather(
         "gather",
         x,
         csr=_csr.as_argument(csr),
+        order=order[0] if order else None,
         weight=None if weight is None else dense(weight),
         bias=None if bias is None else dense(bias),
         x=strided(x, batched),

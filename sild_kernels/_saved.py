@@ -1,7 +1,8 @@
 """The stored form of a prepared graph, and the checks that it passes before a kernel reads it.
 
-Both formats are a dict of the graph's fields, with each `Csr` as `(ptr, col)` and each direction's
-weights as the bits of their float64 values. Format 2 adds `_replaced` and a checksum.
+Every format is a dict of the graph's fields, with each `Csr` as `(ptr, col)` and each direction's
+weights as the bits of their float64 values. Format 2 adds `_replaced` and a checksum. In format 3,
+a `Reordered` is `(ptr, col, order)`.
 """
 
 import zlib
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from . import _csr
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _checksum(value: Any, start: int = 0) -> int:
@@ -53,7 +54,8 @@ def unseal(state: dict[str, Any]) -> dict[str, Any]:
     if version == 1:
         return _from_format_1(fields)
     stored = fields.pop("checksum", None)
-    _require(version == FORMAT and stored == _checksum(tuple(fields.items())), "wrong checksum")
+    is_sealed = version in (2, FORMAT) and stored == _checksum(tuple(fields.items()))
+    _require(is_sealed, "wrong checksum")
     return fields
 
 
@@ -71,7 +73,7 @@ def _checked_pairs(stored: tuple, blocks: int, rows: int, columns: int) -> Tenso
     _require(_is_vector(ptr, torch.int32, blocks * rows + 1), "the number of rows")
     _require(ptr[0] == 0 and (ptr[:-1] <= ptr[1:]).all(), "the rows' starts")
     _require(_is_vector(col, torch.int32, int(ptr[-1])) and _is_within(col, columns), "the ids")
-    return _csr.pairs_of([ptr, col], blocks, columns)
+    return _csr.pairs_of(_csr.plan(ptr, col), blocks, columns)
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:

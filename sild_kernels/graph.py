@@ -33,14 +33,19 @@ class Weights(NamedTuple):
         return self.double.view(torch.float64) if x.dtype == torch.float64 else self.single
 
 
-_BUNDLES = {"_csr": Csr, "_csr_t": Csr, "_weights": Weights, "_weights_t": Weights}
+_BUNDLES: dict[str, Callable[..., tuple]] = {
+    "_csr": _csr.from_tensors,
+    "_csr_t": _csr.from_tensors,
+    "_weights": Weights,
+    "_weights_t": Weights,
+}
 
 
 def _mapped(value: Any, function: Callable[[Tensor], Any]) -> Any:
     """A field of a graph, with `function` applied to each tensor in it."""
     if isinstance(value, Prepared):
         return value._map(function)
-    if isinstance(value, Csr | Weights):
+    if isinstance(value, Csr | _csr.Reordered | Weights):
         return type(value)(*map(function, value))
     return function(value) if isinstance(value, Tensor) else value
 
@@ -145,7 +150,8 @@ class Graph(Prepared):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         for name in ("_csr", "_csr_t"):  # Hub pieces are a tuning choice, so they are not stored.
-            state[name] = state[name].ptr, state[name].col
+            ptr, col, _, _, *order = state[name]
+            state[name] = ptr, col, *order
         for name in ("_weights", "_weights_t"):
             state[name] = state[name] and state[name].double
         return _saved.seal(state)
@@ -158,7 +164,8 @@ class Graph(Prepared):
     def _loaded(cls: type[_Graph], state: dict[str, Any]) -> _Graph:
         fields = _saved.unseal(state)
         for name in ("_csr", "_csr_t"):
-            fields[name] = _csr.plan(*fields[name])
+            ptr, col, *order = fields[name]
+            fields[name] = _csr.from_tensors(*_csr.plan(ptr, col), *order)
         for name in ("_weights", "_weights_t"):
             if fields[name] is not None:
                 fields[name] = Weights.of(fields[name].view(torch.float64))

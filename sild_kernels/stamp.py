@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _checks, _csr
 from ._backend import accumulator
+from ._communities import Direction, by_community
 from ._gather import edge_sum
 from ._stamp_edges import StampEdges, read_edges
 from ._stamp_weights import Weighed, weigh
@@ -55,6 +56,7 @@ def stamp_graph(
     edge_time: Tensor | None = None,
     bin_width: float | None = None,
     time_range: tuple[float, float] | None = None,
+    reorder: bool = True,
 ) -> StampGraph:
     """Prepares a graph once for many calls of `stamp_aggregate`.
 
@@ -72,6 +74,8 @@ def stamp_graph(
         bin_width: Replace each time by `floor(time / bin_width)`.
         time_range: `(t_min, t_max)` of the whole graph, for `"mag"`. It defaults to the extremes
             of `node_time`, and is required when the targets are not the sources.
+        reorder: Look for communities in a large graph, and visit the targets by them. That
+            changes no result, and is not worth its time for a graph that is used only a few times.
 
     Examples:
         >>> graph = stamp_graph(torch.tensor([[0, 1], [2, 2]]), torch.tensor([2019, 2020, 2020]))
@@ -92,11 +96,15 @@ def stamp_graph(
     weighed = weigh(edges, torch.float64)
     col, weight = weighed.csr.col, weighed.weight
     ptr_t, col_t, weight_t = _csr.sort_edges(col, weighed.row, weight, edges.num_sources)
+    along = Direction(_csr.trimmed(weighed.csr), weight)
+    back = Direction(_csr.plan(ptr_t, col_t), weight_t)
+    if reorder:
+        along, back = by_community(along, back)
     return StampGraph._of(
-        _csr=_csr.trimmed(weighed.csr),
-        _csr_t=_csr.plan(ptr_t, col_t),
-        _weights=Weights.of(weight),
-        _weights_t=Weights.of(weight_t),
+        _csr=along.csr,
+        _csr_t=back.csr,
+        _weights=Weights.of(along.weight),
+        _weights_t=Weights.of(back.weight),
         num_edges=col.shape[0],
         num_sources=edges.num_sources,
         num_targets=edges.num_targets,
@@ -124,7 +132,7 @@ def stamp_weights(
         variant: `"stamp"` or `"mag"`.
         dtype: That of the result, by default torch's.
         validate: As for `stamp_aggregate`.
-        **options: As for `stamp_graph`.
+        **options: As for `stamp_graph`, but for `reorder`.
 
     Examples:
         >>> years = torch.tensor([2019, 2018, 2018, 2017, 2016, 2016])
@@ -172,7 +180,7 @@ def stamp_aggregate(
         variant: `"stamp"`, the default, or `"mag"`.
         validate: Check the ids and times of an edge list, which synchronises with a GPU once.
             Without the check, a bad one makes every weight NaN there. The CPU always checks.
-        **options: As for `stamp_graph`.
+        **options: As for `stamp_graph`, but for `reorder`.
 
     Returns:
         `[num_targets, ...]`, in the dtype of `x`.

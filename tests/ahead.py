@@ -55,6 +55,15 @@ def launch_loss(dtype, P, S, C=None):
     invariance.backward(loss, logits, target, state, logits)
 
 
+def launch_project(dtype, D, first, second=0, relu=False):
+    from sild_kernels._triton import projection
+
+    x, one, two = (torch.empty(3, size, dtype=dtype) for size in (D, first, second))
+    weight, own = torch.empty(first + second, D), one if relu else None
+    projection.project(x, weight, None if relu else torch.empty(first), own, relu, one, two)
+    projection.project_backward(x, weight, one, two, own, x, own)
+
+
 def compile_launches(capability, op, dtype, **sizes):
     """Return the kernels that a forward and a backward call would run on this architecture."""
     from triton.backends.compiler import GPUTarget
@@ -77,8 +86,7 @@ def compile_launches(capability, op, dtype, **sizes):
     importlib.import_module("sild_kernels._triton.launch").has_tf32 = lambda _: capability >= 80
     triton.runtime.driver.set_active(Driver())
     triton.JITFunction.__getitem__ = compile_only
-    launch = {"filter": launch_filter, "mask": launch_mask, "loss": launch_loss}[op]
-    launch(getattr(torch, dtype), **sizes)
+    globals()[f"launch_{op}"](getattr(torch, dtype), **sizes)
     return kernels
 
 

@@ -202,7 +202,10 @@ def test_every_tuning_constant_is_swept():
     tiles = pytest.importorskip("sild_kernels._triton.tiles")
     in_cuda = re.findall(r"int (\w+) = ", (ROOT / "csrc/cuda/tuning.h").read_text())
     in_triton = [name for name in vars(tiles) if re.fullmatch("[A-Z][A-Z_]+", name)]
-    assert {each.name for each in sweeps.CONSTANTS} == {*in_cuda, *in_triton} - {"WARP"}
+    assert {each.name for each in sweeps.CONSTANTS} == {*in_cuda, *in_triton} - {
+        "WARP",
+        "WARP_ROWS",
+    }
 
 
 def test_wide_shapes_follow_the_seed():

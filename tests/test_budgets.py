@@ -22,6 +22,7 @@ CUDA = {
     r"edge_dot_kernel<float": 40,
     r"merge_kernel<.*<float>": 64,
     r"attention_kernel<float": 80,
+    r"vote_kernel": 48,
     r"(keys|arrange|pad|hubs|survey|count|weigh)_kernel": 32,
 }
 # Registers and bytes of stack, on sm_80 and sm_90. At 255, 8 warps can be resident.
@@ -31,6 +32,7 @@ TRITON = {
     "filter_forward": (255, 0),
     "filter_backward": (255, 96),
     "mask": (255, 0),
+    "project": (255, 0),
     "binary": (96, 40),  # The stack is for a double's cosine.
     "class": (192, 0),
 }
@@ -51,6 +53,8 @@ def workload_cases():
             trained | {"gradients": "invariant"},
         ):
             yield case("filter", hidden=w.width, **sizes, **form)
+        yield case("project", D=2 * w.width, first=w.width, relu=True)
+        yield case("project", D=w.width, first=w.width, second=2)
         yield case("mask", **sizes)
         yield case("loss", P=w.nodes, S=w.samples, C=w.classes or None)
 

@@ -59,9 +59,12 @@ def test_graphs_pickle_and_load_as_weights(graph):
         assert torch.equal(outputs(again), outputs(graph))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_graphs_still_open(version):
-    stamp, snapshots = torch.load(ROOT / f"tests/stored/graphs-{version}.pt", weights_only=True)
+    path = ROOT / f"tests/stored/graphs-{version}.pt"
+    stamp, snapshots, *reordered = torch.load(path, weights_only=True)
+    for graph in reordered:  # Each of 64 nodes takes the mean of those with its number modulo 8.
+        assert sk.stamp_aggregate(torch.arange(64.0), graph).tolist() == [*range(28, 36)] * 8
     assert sk.stamp_aggregate(torch.tensor([8.0, 1, 3, 0]), stamp).tolist() == [0, 0, 0, 5]
     x = torch.tensor([[2.0], [4.0]])
     assert sk.snapshot_spmm(x, snapshots)[..., 0].tolist() == [[2, 2.5], [3, 4]]
@@ -116,8 +119,8 @@ def test_a_changed_field_is_an_error(change):
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match="format 3: upgrade"):
-        opened(sk.StampGraph, both()[0].__getstate__() | {"format": 3})
+    with pytest.raises(ValueError, match="format 4: upgrade"):
+        opened(sk.StampGraph, both()[0].__getstate__() | {"format": 4})
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -5,8 +5,8 @@ import torch
 from torch_geometric.nn import ChebConv, GATConv, GCNConv
 
 import sild_kernels as sk
-from sild_kernels.nn import _project
-from support import DTYPES, ROOT, TOLERANCES, assert_close, assert_matches, random_edges
+from sild_kernels import _projection
+from support import ROOT, TOLERANCES, assert_close, random_edges
 
 N = 15
 
@@ -14,7 +14,7 @@ N = 15
 @pytest.fixture(autouse=True, params=["kernel", "blas"])
 def either_projection(request, monkeypatch):
     """These inputs are too small for the kernel to be chosen."""
-    monkeypatch.setattr(_project, "_FEWEST_VALUES", 1 if request.param == "kernel" else 2**62)
+    monkeypatch.setattr(_projection, "_FEWEST_VALUES", 1 if request.param == "kernel" else 2**62)
 
 
 def compare(ours, theirs, device, shared, per_edge=None, options=None, **graph_options):
@@ -213,22 +213,6 @@ def test_gat_drops_attention_only_in_training_and_keeps_its_bias():
     graph, x = sk.snapshot_graph([random_edges(N, N, 0)], N, self_loops=True), torch.randn(N, 5)
     assert torch.equal(layer(x, graph)[0], layer.bias.expand(N, 4))
     assert_close(layer.eval()(x, graph)[0], layer.lin(x) + layer.bias, "out")
-
-
-@pytest.mark.parametrize(
-    ("rows", "width", "first", "second"),
-    [(1, 1, 1, 2), (5000, 33, 17, 6), (700, 16, 64, 40), (9, 70, 3, 2), (2500, 13, 3, 0)],
-)
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_the_projection(device, dtype, rows, width, first, second):
-    shapes = {"x": (2, rows, width), "w": (first, width), "b": (first,), "extra": (second, width)}
-    assert_matches(
-        lambda *inputs: torch.cat(_project.project(*inputs), 2),
-        lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
-        {name: torch.randn(shape) for name, shape in shapes.items()},
-        device,
-        dtype,
-    )
 
 
 def test_gcn_has_a_second_derivative(device):

@@ -145,7 +145,7 @@ def test_transform_weighs_each_sampled_batch(variant):
 def test_either_order_of_map_and_sum_is_the_definition(
     device, monkeypatch, outputs, learns, fewest
 ):
-    monkeypatch.setattr("sild_kernels.nn._project._FEWEST_VALUES", fewest)
+    monkeypatch.setattr("sild_kernels._projection._FEWEST_VALUES", fewest)
     data, conv = papers().to(device), StampConv(5, outputs).to(device)
     exact, x = copy.deepcopy(conv).double(), data.x.requires_grad_(learns)
     out = conv(x, data.edge_index, data.year)

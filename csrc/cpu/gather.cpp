@@ -55,7 +55,7 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
     auto write = [&](auto* to) SILD_LAMBDA {
       unroll<kCount>([&](auto i) SILD_LAMBDA { sums[i].write(to + place(i)); });
     };
-    T* to = static_cast<T*>(args.out) + span.row * args.width + offset;
+    T* to = args.out_row<T>(span.row) + offset;
     // Zeros that are known here need no rounding.
     if (sizeof(T) == 2 && !kOneLine && span.begin == span.end && !args.bias) return write(to);
     int64_t e = span.begin;
@@ -146,8 +146,7 @@ void gather(Gather args, int threads) {
       const A* part = static_cast<const A*>(args.partial) + piece * args.width + offset;
       total += __builtin_convertvector(load(part, lanes), Vec<A, double>);
     }
-    T* to = static_cast<T*>(args.out) + hub.row * args.width + offset;
-    store(to, __builtin_convertvector(total, Vec<A>), lanes);
+    store(args.out_row<T>(hub.row) + offset, __builtin_convertvector(total, Vec<A>), lanes);
   });
 }
 

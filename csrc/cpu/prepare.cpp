@@ -1,11 +1,11 @@
-// Preparing a graph: a stable sort of its edges by row, and the list of its hubs.
+// Preparing a graph: a stable sort of its edges by row, the list of its hubs, and its communities.
 //
 // The sort is linear in the edges and bound by scattered memory accesses.
 #include <cstring>
 #include <utility>
 
 #include "cpu/parallel.h"
-#include "kernels.h"
+#include "vote.h"
 
 namespace sild::scalar {
 namespace {
@@ -99,6 +99,13 @@ void run(const PlanHubs& shared, Dtype, int) {
   std::fill(row + hub, first, -1);
   std::fill(first + hub, first + args.num_hubs + 1, piece);
   std::fill(args.pieces + piece, args.pieces + args.num_pieces, args.num_hubs);
+}
+
+template <>
+void run(const Vote& args, Dtype, int threads) {
+  parallel_ranges(args.csr.num_rows, kBallots * kBallots, threads, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) args.out[row] = commonest_label(args, row);
+  });
 }
 
 }  // namespace sild::scalar

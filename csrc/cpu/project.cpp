@@ -32,6 +32,20 @@ struct Padded {
                 [&](V& v, int64_t i, auto lanes) SILD_LAMBDA { store_few(to + i, v, lanes); });
   }
 
+  void rectify(int64_t rows) {
+    for_vectors(rows, [](V& v, int64_t, auto) SILD_LAMBDA { v = v < 0 ? V{} : v; });
+  }
+
+  // Reads a ReLU's gradient, given its output.
+  template <class T>
+  void read_through(const T* grad, const T* rectified, int64_t rows) {
+    for_vectors(rows, [&](V& v, int64_t i, auto lanes) SILD_LAMBDA {
+      v = load(rectified + i, lanes) <= 0 ? V{} : load(grad + i, lanes);
+    });
+  }
+
+  Matrix<const float> values() { return {&at(0, 0), vectors * kWidth, 1}; }
+
  private:
   template <class Body>
   SILD_INLINE void for_vectors(int64_t rows, Body body) {
@@ -43,6 +57,14 @@ struct Padded {
   }
 };
 
+// Finds a batch of a [rows, cols] array, and prefetches the one after it.
+template <class T>
+const T* upcoming(const void* data, int64_t row, int64_t cols) {
+  const T* from = static_cast<const T*>(data) + row * cols;
+  prefetch(from + kBatch * cols, kBatch * cols);
+  return from;
+}
+
 // One batch at a time of a [rows, cols] array, as floats.
 template <class T>
 struct Batches {
@@ -53,8 +75,7 @@ struct Batches {
   Batches(const void* data, int64_t cols) : data(static_cast<const T*>(data)), cols(cols) {}
 
   Matrix<const float> at(int64_t row, int64_t rows) {
-    const T* from = data + row * cols;
-    prefetch(from + kBatch * cols, kBatch * cols);
+    const T* from = upcoming<T>(data, row, cols);
     if constexpr (sizeof(T) == 2) {
       for (int64_t i = 0, count = rows * cols; i < count; i += kWidth) {
         wide[i / kWidth] = load(from + i, First<float>(int(std::min(kWidth, count - i))));
@@ -100,10 +121,12 @@ void project(const Project& args, int threads) {
       for (int64_t j = 0; args.bias && j < bias.vectors; ++j) {
         for (int64_t i = 0; i < rows; ++i) first.matrix()(i, j) = bias.data[j];
       }
+      if (args.base) first.read(upcoming<T>(args.base, row, p.first), rows);
       for (int side : {0, 1}) {
         Padded& out = side ? second : first;
         multiply<float>(out.matrix(), x, weights[side].matrix(), rows, p.width, out.vectors,
-                        side == 0 && args.bias);
+                        side == 0 && (args.bias || args.base));
+        if (side == 0 && args.relu) out.rectify(rows);
         out.write(outputs[side] + row * sizes[side], rows);
       }
     };
@@ -116,17 +139,22 @@ void project_backward(const ProjectBackward& args, int threads) {
   const int64_t sizes[] = {p.first, p.second}, outputs = p.first + p.second;
   Padded weight(outputs, p.width);
   weight.read(p.weight, outputs);
-  prefer_huge_pages(args.grad_x, p.rows * p.width * sizeof(T));
+  if (args.grad_x) prefer_huge_pages(args.grad_x, p.rows * p.width * sizeof(T));
+  if (args.grad_base) prefer_huge_pages(args.grad_base, p.rows * p.first * sizeof(T));
   for_batches(p, threads, [&] {
     return [&, first = Batches<T>(args.grad_first, p.first),
             second = Batches<T>(args.grad_second, p.second), x = Padded(kBatch, p.width),
-            sums = Padded(outputs, p.width),
+            passed = Padded(kBatch, p.first), sums = Padded(outputs, p.width),
             bias = Padded(1, p.first)](int64_t part, int64_t row, int64_t rows) mutable {
       const bool goes_on = row > p.rows * part / p.parts;
-      const Matrix<const float> grads[] = {first.at(row, rows), second.at(row, rows)};
-      const T* from = static_cast<const T*>(p.x) + row * p.width;
-      prefetch(from + kBatch * p.width, kBatch * p.width);
-      x.read(from, rows);
+      if (args.rectified) {
+        passed.read_through(upcoming<T>(args.grad_first, row, p.first),
+                            upcoming<T>(args.rectified, row, p.first), rows);
+        if (args.grad_base) passed.write(static_cast<T*>(args.grad_base) + row * p.first, rows);
+      }
+      const Matrix<const float> grads[] = {args.rectified ? passed.values() : first.at(row, rows),
+                                           second.at(row, rows)};
+      x.read(upcoming<T>(p.x, row, p.width), rows);
       for (int side : {0, 1}) {
         multiply<float>(sums.matrix().from(side * p.first, 0), grads[side].transposed(), x.matrix(),
                         sizes[side], rows, x.vectors, goes_on);
@@ -138,11 +166,11 @@ void project_backward(const ProjectBackward& args, int threads) {
         bias.data[j] = goes_on ? bias.data[j] + sum : sum;
       }
       for (int side : {0, 1}) {  // `x` is done with, and takes its own gradient.
-        if (sizes[side] == 0) continue;
+        if (sizes[side] == 0 || !args.grad_x) continue;
         multiply<float>(x.matrix(), grads[side], weight.matrix().from(side * p.first, 0), rows,
                         sizes[side], x.vectors, side);
       }
-      x.write(static_cast<T*>(args.grad_x) + row * p.width, rows);
+      if (args.grad_x) x.write(static_cast<T*>(args.grad_x) + row * p.width, rows);
       if (row + rows == p.rows * (part + 1) / p.parts) {
         float* partial = args.partial + part * (outputs * p.width + p.first);
         sums.write(partial, outputs);

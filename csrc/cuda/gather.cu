@@ -13,7 +13,7 @@ SILD_INLINE void write_sum(const Gather& args, const Span& span, int64_t feature
     sum.write_each(static_cast<Acc<T>*>(args.partial) + span.piece * args.width + feature);
   } else {
     if (args.bias) sum.add(Acc<T>(1), sum.fetch(static_cast<const T*>(args.bias) + feature));
-    sum.write(static_cast<T*>(args.out) + span.row * args.width + feature);
+    sum.write(args.out_row<T>(span.row) + feature);
   }
 }
 
@@ -86,8 +86,7 @@ struct MergeGather {
     const auto* partial = static_cast<const Acc<T>*>(args.partial) + feature;
     double total = hub.sum(team, [&](int64_t piece) { return partial[piece * args.width]; });
     if (args.bias) total += Acc<T>(static_cast<const T*>(args.bias)[feature]);
-    if (team.rank == 0)
-      static_cast<T*>(args.out)[hub.row * args.width + feature] = T(Acc<T>(total));
+    if (team.rank == 0) args.out_row<T>(hub.row)[feature] = T(Acc<T>(total));
   }
 };
 

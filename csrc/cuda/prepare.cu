@@ -1,5 +1,6 @@
-// From an edge list to rows, around the sort, and the list of the hubs.
+// From an edge list to rows, around the sort; the list of the hubs; and the communities.
 #include "cuda/prepare.cuh"
+#include "vote.h"
 
 namespace sild::cuda {
 
@@ -62,6 +63,17 @@ static __global__ void __launch_bounds__(kThreads) pad_kernel(PlanHubs plan) {
 static __global__ void __launch_bounds__(kThreads) hubs_kernel(PlanHubs plan) {
   const int64_t row = own_index();
   if (row < plan.num_rows) list_if_hub(plan, int32_t(row), plan.ptr[row + 1] - plan.ptr[row]);
+}
+
+// A thread owns a row, and is bound by its scattered reads of the labels.
+static __global__ void __launch_bounds__(kThreads) vote_kernel(Vote args) {
+  const int64_t row = own_index();
+  if (row < args.csr.num_rows) args.out[row] = commonest_label(args, row);
+}
+
+template <>
+void run(const Vote& args, Dtype, uintptr_t stream) {
+  launch_over(vote_kernel, {args.csr.num_rows}, stream, args);
 }
 
 template <>

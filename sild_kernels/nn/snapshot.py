@@ -9,11 +9,12 @@ from torch.nn import functional
 from .. import _batch, _checks, _csr
 from .._backend import accumulator
 from .._gather import edge_sum
+from .._projection import project
 from ..attention import attend
 from ..cells import ActiveGraph
 from ..graph import SnapshotGraph
 from ..snapshot import in_graph_order, learned_weights, multiply, snapshot_spmm
-from ._project import add_into, is_plain, linear, project
+from ._project import add_into, is_plain, linear
 
 
 class _LazyGlorot(nn.LazyLinear):

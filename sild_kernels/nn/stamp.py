@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from .. import _checks
 from .._edges import unpack_edges
+from .._projection import is_fused, project
 from .._untraced import untraced
 from ..graph import StampGraph
 from ..stamp import stamp_aggregate, stamp_graph, stamp_weights
-from ._project import add_into, add_linear, is_fused, is_plain, linear, project
+from ._project import add_into, add_linear, is_plain, linear
 
 # PyG's `to_hetero` and explainers pass over any layer that is not a `MessagePassing`.
 if not TYPE_CHECKING and importlib.util.find_spec("torch_geometric"):
