@@ -62,5 +62,5 @@ def test_it_is_stored_compiled_and_served_by_the_reference(monkeypatch):
     assert is_reordered(loaded) and torch.equal(value_and_gradient(loaded, x), expected)
     compiled = torch.compile(sk.stamp_aggregate, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x, graph), expected[:NODES])
-    monkeypatch.setattr(_backend, "sparse_path", lambda device: "reference")
+    monkeypatch.setattr(_backend, "sparse_path", _backend._constant(lambda device: "reference"))
     torch.testing.assert_close(value_and_gradient(graph, x), expected)
