@@ -9,10 +9,9 @@ from torch.nn import functional
 from sild import DynamicGraph, Settings
 from sild.models.baselines import TemporalAttention
 from sild.models.encoder import Encoder
-from sild.models.inputs import prepare
 from sild.tasks import make_task
 from support import assert_close, random_edges
-from toys import link_data, node_data
+from toys import every_cell, link_data, node_data
 
 CPU, T, N, F, D = torch.device("cpu"), 4, 7, 3, 6
 
@@ -33,7 +32,7 @@ def encoded(**changes):
     settings = Settings(hidden=D, layers=1, root=False, activity=False, **changes)
     encoder = randomised(Encoder(settings, F, two_ways=False))
     graph = DynamicGraph.from_events(x, edges, snapshot, T)
-    return encoder, encoder(prepare(graph, T, settings, encoder.scaling, CPU)), x, adjacency
+    return encoder, every_cell(encoder, graph, settings), x, adjacency
 
 
 def sinusoid(t):
@@ -94,7 +93,7 @@ def masked_spectra(mask, window):
 
 def trajectories(task):
     """The encoder's output, after zeros that fill the first window."""
-    h = randomised(task.model).encoder(task.train.inputs)[0]
+    h = every_cell(randomised(task.model).encoder, task.data.graph, task.settings)[0]
     return torch.cat([h.new_zeros(task.settings.window - 1, *h.shape[1:]), h])
 
 
@@ -109,7 +108,10 @@ def test_silds_link_loss_is_eq_10():
     spectra = masked_spectra(task.model.filter, windows)
     h_inv, h_var = (torch.fft.irfft(z, 3, dim=0, norm="ortho")[-1] for z in spectra)  # Eq. 6
     torch.manual_seed(1)
-    (u, v), target = task.draw()[0].long(), task.train.target
+    batch = task.batches[0]
+    pairs = torch.stack([batch.links, batch.sampler.draw()], 2).flatten(1)
+    u, v = pairs + (batch.snapshot.repeat_interleave(2) - 1) * task.data.graph.num_nodes
+    target = batch.target
     sample = torch.randint(len(target), (9,))
     logits, variant = (h_inv[u] * h_inv[v]).sum(1), (h_var[u] * h_var[v]).sum(1)[sample]
     loss = functional.binary_cross_entropy_with_logits
@@ -121,8 +123,8 @@ def test_silds_link_loss_is_eq_10():
 
 def test_silds_class_loss_is_eq_10():
     task = make_task(data := node_data(timed=True), SETTINGS, CPU)
-    h, model, label = trajectories(task), task.model, task.train.label
-    node, when = data.node[task.train.index], data.snapshot[task.train.index]
+    h, model, label = trajectories(task), task.model, task.train_label
+    node, when = data.node[task.train_index], data.snapshot[task.train_index]
     spectra = masked_spectra(model.filter, torch.stack([h[when + i, node] for i in range(3)]))
     z_inv, z_var = (torch.view_as_real(z).transpose(0, 1).flatten(1) for z in spectra)
     logits, variant, loss = model.f_inv(z_inv), model.f_var(z_var), functional.cross_entropy

@@ -11,8 +11,7 @@ from bench.peers.model import Form, PygSild
 from bench.peers.spectral import Dft, Fft
 from conftest import needs_gpu
 from sild import DynamicGraph, LinkData, NodeData, Settings
-from sild.models.backbones import SumLayer
-from sild.models.inputs import prepare
+from sild.graphs.rows import Edges
 from sild.models.objectives import Environments, cross_entropy
 from sild.models.registry import OBJECTIVES
 from sild.settings import PAPER
@@ -47,14 +46,16 @@ def train(data, device="cpu", **settings):
     [
         (PAPER | {"heads": 2}, Form("blocks", Fft)),
         (PAPER | {"heads": 2}, Form("loop", Dft)),
+        (PAPER | {"heads": 2}, Form("loop", Dft, active=True)),
         ({}, Form("plain", Fft)),
+        ({}, Form("CSR", Dft, active=True)),
         ({}, Form("embedding_bag", Dft)),
     ],
 )
 def test_the_fused_model_follows_pygs_loss_curve(device, make, model, form):
     settings = Settings(**model | {"invariance": 10.0, "window": 4})
     task = make_task(make(), settings, device)
-    twin, curves = PygSild(task, form), []
+    twin, curves = PygSild(make(), settings, device, form), []
     for model, loss in ((twin, twin.loss()), (task.model, task.loss)):
         torch.manual_seed(1)
         step = Step(model, loss, settings, replay=False)
@@ -70,7 +71,7 @@ def test_each_model_learns_links_and_classes(device, changes):
 
 
 def test_those_tasks_cannot_be_solved_without_messages(monkeypatch):
-    monkeypatch.setattr(SumLayer, "forward", lambda self, x, _: 0 * (x @ self.weight.t()))
+    monkeypatch.setattr(Edges, "into", lambda edges, rows: Edges(edges.ends[:, :0]))
     assert train(hub_links(), epochs=40, pair_features=False)["test"] < 0.6  # Chance is 0.5,
     assert train(hub_labels(), epochs=40)["test"] < 0.4  # and 0.25.
 
@@ -79,10 +80,13 @@ def test_those_tasks_cannot_be_solved_without_messages(monkeypatch):
 def test_link_embeddings_ignore_later_snapshots(changes):
     data = link_data()
     task = make_task(data, Settings(**changes), CPU)
-    scaling, model = task.model.encoder.scaling, task.model.eval()
-    short, long = (
-        model.embed(prepare(data.graph, n, task.settings, scaling, CPU))[0] for n in (3, 7)
-    )
+
+    def embedded(length):
+        asked = torch.cartesian_prod(torch.arange(length), torch.arange(data.graph.num_nodes))
+        cells = task.snapshots.cells(*asked.t(), task.model.window)
+        return task.model.eval().embed(cells)[0][cells.place]
+
+    short, long = embedded(3), embedded(7)
     assert_close(long[: len(short)], short, "embeddings")
 
 
@@ -128,6 +132,8 @@ def test_a_tie_renews_the_patience_up_to_the_plateau(plateau, epochs):
     model, scores = torch.nn.Linear(1, 1), iter([0.1, 0.5, 0.5, 0.4, 0.5, 0.3, 0.3, 0.9])
     task = types.SimpleNamespace(
         settings=Settings(patience=2),
+        num_batches=1,
+        replayable=False,
         loss=lambda: model.weight.sum(),
         validate=lambda: torch.tensor(next(scores)),
     )
@@ -138,7 +144,7 @@ def test_a_tie_renews_the_patience_up_to_the_plateau(plateau, epochs):
 
 def test_the_variant_classifier_trains_apart():
     task = make_task(node_data(), Settings(), CPU)
-    _, variant = task.model(task.train.inputs, task.train.windows, variant=True)
+    _, variant = task.train.part_logits(0, variant=True)
     variant.sum().backward()
     trained = {
         name.split(".")[0] for name, each in task.model.named_parameters() if each.grad is not None

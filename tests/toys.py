@@ -3,6 +3,7 @@
 import torch
 
 from sild import DynamicGraph, LinkData, NodeData
+from sild.models.inputs import Snapshots
 from support import random_edges
 
 
@@ -26,6 +27,14 @@ def node_data(timed=False):
     when = torch.arange(1, 7).repeat_interleave(graph.num_nodes) if timed else None
     split = (when - 4).clamp(min=0) if timed else node // 4 % 3
     return NodeData(graph, node, node % 4, split, 4, when)
+
+
+def every_cell(encoder, graph, settings):
+    """The encoder's two patterns as `[T, N, D]`, computed over all cells."""
+    snapshots = Snapshots(graph, settings, encoder.scaling, torch.device("cpu"))
+    snapshots.is_dense, shape = True, (graph.num_snapshots, graph.num_nodes)
+    cells = snapshots.cells(*torch.cartesian_prod(*map(torch.arange, shape)).t(), window=1)
+    return [None if h is None else h[cells.place].unflatten(0, shape) for h in encoder(cells)]
 
 
 def write_events(path, edges, snapshot, name="n{}".format):

@@ -48,31 +48,34 @@ def setup(model: dict[str, Any], context: Context) -> Case:
     return Case(context, sizes, extras={"data": data, "settings": settings}, other_bytes=traffic)
 
 
-def _task(case: Case) -> Task:
-    return make_task(case.extras["data"], case.extras["settings"], case.context.device)
+def _given(case: Case) -> tuple[LinkData | NodeData, Settings, torch.device]:
+    return case.extras["data"], case.extras["settings"], case.context.device
 
 
 def _stepper(task: Task, model: nn.Module, loss: Callable[[], Tensor], mask: nn.Module) -> Function:
-    step = Step(model, loss, task.settings)
+    if task.num_batches > 1:
+        raise NotImplementedError(f"this graph trains in {task.num_batches} batches, not one step")
+    step = Step(model, loss, task.settings, replay=task.replayable)
     torch.manual_seed(0)
     return lambda: [step(), next(mask.parameters()).grad]  # type: ignore[list-item]
 
 
 def ours(case: Case) -> Function:
-    task = _task(case)
+    task = make_task(*_given(case))
     assert task.model.filter is not None
-    return _stepper(task, task.model, task.loss, task.model.filter)
+    return _stepper(task, task.model, task.loss, task.model.filter.lin1)
 
 
 def _build(form: Form, case: Case) -> Function:
-    model = PygSild(task := _task(case), form)
-    return _stepper(task, model, model.loss(), model.mask)
+    model = PygSild(*_given(case), form)
+    return _stepper(model.task, model, model.loss(), model.mask)
 
 
 def _peer(form: Form) -> Candidate:
     graph = {"loop": "PyG, loop", "blocks": "PyG"}.get(form.graph, form.graph)
     parts = (
         graph,
+        "active rows" * form.active,
         "torch.fft" * (form.transform is Fft),
         form.compiled and f"{form.compiled} compiled",
     )
@@ -83,10 +86,13 @@ def _op(name: str, model: dict[str, Any], best: str, *others: Form) -> Op:
     """Each form that wins for one of the step's ops is in some peer."""
     forms = [
         Form(best),
+        Form(best, active=True),
         Form(best, Dft, "loss"),
         Form(best, Fft, "loss"),
         Form(best, Dft, "filter and loss"),
         *others,
+        Form(best, Dft, "loss", active=True),
+        Form(best, Dft, "filter and loss", active=True),
     ]
     return Op(
         name,
@@ -101,6 +107,19 @@ def _op(name: str, model: dict[str, Any], best: str, *others: Form) -> Op:
 
 
 OPS = [
-    _op("step", PAPER, "loop", Form("blocks", Dft, "loss"), Form("blocks", Dft, "all")),
-    _op("step_default", {}, "embedding_bag", Form("CSR", Dft, "loss")),
+    _op(
+        "step",
+        PAPER,
+        "loop",
+        Form("blocks", Dft, "loss"),
+        Form("blocks", Dft, "all"),
+        Form("blocks", Dft, "loss", active=True),
+    ),
+    _op(
+        "step_default",
+        {},
+        "embedding_bag",
+        Form("CSR", Dft, "loss"),
+        Form("CSR", Dft, "loss", active=True),
+    ),
 ]

@@ -1,6 +1,6 @@
 """SILD, the paper's model or the default one, written with PyG and stock PyTorch."""
 
-import copy
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,11 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.peers import sparse
 from bench.peers.losses import mixed_losses
-from bench.peers.spectral import Dft, Transform, filter_windows, split_spectrum
-from sild.tasks.links import LinkTask
-from sild.tasks.nodes import NodeTask
+from bench.peers.spectral import Dft, Transform, filter_last, filter_windows, split_spectrum
+from bench.peers.stock import Snapshots, stock
+from sild import LinkData, NodeData, Settings
+from sild.graphs.rows import RowLookup
+from sild.models.inputs import Cells, Inputs
+from sild.models.sums import Sums
+from sild.tasks import make_task
 
 
 class Form(NamedTuple):
@@ -23,30 +26,13 @@ class Form(NamedTuple):
     graph: str = "loop"
     transform: Transform = Dft
     compiled: str = ""  # "loss" (with the scores), "filter and loss" or "all"
-
-
-class _Snapshots:
-    """Applies a PyG layer to every snapshot of `[T, N, F]`, or of `[N, F]` that all share."""
-
-    def __init__(self, edges: Tensor, length: int, nodes: int, form: str) -> None:
-        order = edges[1] // nodes if form == "plain" else edges[1]
-        self.edges = edges[:, order.argsort(stable=True)]
-        self.length, self.in_loop = length, form != "blocks"
-        counts = (self.edges[1] // nodes).bincount(minlength=length).tolist()
-        self.each = [part % nodes for part in self.edges.split(counts, 1)] if self.in_loop else []
-
-    def __call__(self, layer: nn.Module, x: Tensor) -> Tensor:
-        if not self.in_loop:
-            rows = x.expand(self.length, *x.shape[-2:]).flatten(0, 1)
-            return layer(rows, self.edges).unflatten(0, (self.length, -1))
-        xs = x.unbind() if x.dim() == 3 else [x] * self.length
-        return torch.stack([layer(*each) for each in zip(xs, self.each, strict=True)])
+    active: bool = False  # on the trainer's rows and constants, in place of all T x N cells
 
 
 class _Attention(nn.Module):
     """`GATConv`, with its projection done once for all snapshots."""
 
-    def __init__(self, ours: nn.Module, snapshots: _Snapshots) -> None:
+    def __init__(self, ours: nn.Module) -> None:
         from torch_geometric.nn import GATConv
 
         super().__init__()
@@ -54,84 +40,82 @@ class _Attention(nn.Module):
         (_, heads, channels), width = state["att_src"].shape, state["lin.weight"].shape[1]
         self.conv = GATConv(width, channels, heads, add_self_loops=False)
         self.conv.load_state_dict(state)
-        self.lin, self.conv.lin, self.snapshots = self.conv.lin, nn.Identity(), snapshots
+        self.lin, self.conv.lin = self.conv.lin, nn.Identity()
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.snapshots(self.conv, self.lin(x))
+    def forward(self, x: Tensor, snapshots: Snapshots, spread: Callable) -> Tensor:
+        return snapshots(self.conv, spread(self.lin(x)))
 
 
 class _Sum(nn.Module):
     """A linear map, scaled by the mean degree, and the sum over each node's edges."""
 
-    def __init__(self, ours: Any, add: sparse.Product, degree: float) -> None:
+    def __init__(self, ours: Any) -> None:
         super().__init__()
-        self.weight, self.bias = copy.deepcopy((ours.weight, ours.bias))
-        self.add, self.degree = add, degree
+        self.weight, self.bias = ours.weight, ours.bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.add(F.linear(x, self.weight / self.degree, self.bias / self.degree))
-
-
-def _layers(task: LinkTask | NodeTask, length: int, form: str) -> list[nn.Module]:
-    from torch_geometric.nn import SimpleConv
-    from torch_geometric.utils import add_remaining_self_loops
-
-    encoder, nodes = task.model.encoder, task.data.graph.num_nodes
-    edges, snapshot, _ = task.data.graph.messages(range(length))
-    edges = (edges + snapshot * nodes).to(task.device, torch.long)
-    if task.settings.backbone == "gat":
-        edges = add_remaining_self_loops(edges, num_nodes=length * nodes)[0]
-        snapshots = _Snapshots(edges, length, nodes, form)
-        return [_Attention(layer, snapshots) for layer in encoder.backbone.layers]
-    if form in sparse.BACKENDS:
-        ones = torch.ones(edges.shape[1], device=task.device)
-        product = sparse.prepared(sparse.BACKENDS[form], edges.int(), ones, length * nodes)
-
-        def add(x: Tensor) -> Tensor:
-            return product(x.flatten(0, 1)).view_as(x)
-    else:
-        snapshots, conv = _Snapshots(edges, length, nodes, form), SimpleConv()
-
-        def add(x: Tensor) -> Tensor:
-            return snapshots(conv, x)
-
-    return [_Sum(layer, add, float(encoder.scaling.degree)) for layer in encoder.backbone.layers]
+    def forward(self, x: Tensor, prepared: tuple[Callable, float], spread: Callable) -> Tensor:
+        add, degree = prepared
+        return add(F.linear(x, self.weight / degree, self.bias / degree))
 
 
 class PygSild(nn.Module):
-    """Starts from the weights of a task's model, and draws the same random numbers as it."""
+    """Starts from the weights of `make_task`'s model, and draws the same random numbers as it."""
 
-    def __init__(self, task: LinkTask | NodeTask, form: Form) -> None:
+    def __init__(
+        self, data: LinkData | NodeData, settings: Settings, device: torch.device, form: Form
+    ) -> None:
         super().__init__()
-        self.task, self.form, self.x = task, form, task.train.inputs.x
-        ours: Any = task.model
-        length, backbone = len(task.train.inputs.shards.snapshots), ours.encoder.backbone
-        self.layers = nn.ModuleList(_layers(task, length, form.graph))
-        self.roots, self.skip = copy.deepcopy((backbone.roots, backbone.skip))
-        self.mask = copy.deepcopy(nn.ModuleList([ours.filter.lin1, ours.filter.lin2]))
-        if isinstance(task, NodeTask):
-            self.f_inv, self.f_var = copy.deepcopy((ours.f_inv, ours.f_var))
-            self.labelled = task.data.node[task.train.index].to(task.device)
+        with stock(form.graph, form.active):
+            task: Any = make_task(data, settings, device)
+        task.val, ours, backbone = None, task.model, task.model.encoder.backbone
+        self.task, self.form, self.is_links = task, form, isinstance(data, LinkData)
+        self.layers = nn.ModuleList(
+            map(_Sum if settings.backbone == "sum" else _Attention, backbone.layers)
+        )
+        self.roots, self.skip = backbone.roots, backbone.skip
+        self.mask = nn.ModuleList([ours.filter.lin1, ours.filter.lin2])
+        if self.is_links:
+            self.scale, self.prior, self.draws = ours.scale, ours.prior, task.batches[0]
+            self.target, self.windows = self.draws.target, None
+            if (fixed := self.draws.fixed) is not None and form.active:
+                self.windows = self._lookup(fixed.cells)
+            elif fixed is not None:  # A pair's rows are then those of [T * N].
+                last = fixed.cells.index[-1]
+                cells = dataclasses.replace(fixed.cells, place=last[fixed.cells.place])
+                self.draws.fixed = fixed._replace(cells=cells, rows=last[fixed.rows])
         else:
-            self.scale, self.prior = copy.deepcopy((ours.scale, ours.prior))
-        window = task.settings.window if isinstance(task, LinkTask) else length
-        self.transform = form.transform(window, self.x)
-        self.to(task.device)
+            self.f_inv, self.f_var, self.target = ours.f_inv, ours.f_var, task.train_label
+            self.labelled = task.data.node[task.train_index].to(device)
+        self.transform = form.transform(ours.window, ours.filter.lin1.weight)
+        self.to(device)
 
-    def encode(self) -> Tensor:
-        h = self.x
+    def _lookup(self, cells: Cells) -> RowLookup:
+        with stock(self.form.graph, active=True):
+            return RowLookup(cells.index, cells.rows)
+
+    def encode(self, inputs: Inputs | Sums) -> Tensor:
+        if isinstance(inputs, Sums):
+            return inputs.through([self.layers], self.roots, self.skip)
+        h = first = inputs.x.flatten(0, -2)
         for i, layer in enumerate(self.layers):
             x = h.relu() if i else h
-            h = layer(x).add_(self.roots[i](x)) if self.roots else layer(x)
-        return h if self.skip is None else h.add_(self.skip(self.x))
+            h = layer(x, inputs.along[i], inputs.spread)
+            h = h.add_(self.roots[i](x)) if self.roots else h
+        return h if self.skip is None else h.add_(self.skip(first))
 
     def split(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """`h` is `[T * N, D]`, or on active rows the `[W, U, D]` of the windows."""
         mlp = list(self.mask.parameters())
-        if isinstance(self.task, LinkTask):
-            invariant, variant = filter_windows(self.transform, h, *mlp)
-            return invariant.flatten(0, 1), variant.detach().flatten(0, 1)
-        spectra = split_spectrum(self.transform, h.index_select(1, self.labelled), *mlp)
-        invariant, variant = (z.transpose(0, 1).flatten(1) for z in spectra)
+        if not self.form.active:
+            h = h.unflatten(0, (-1, self.task.data.graph.num_nodes))
+        if not self.is_links:
+            picked = h if self.form.active else h.index_select(1, self.labelled)
+            spectra = split_spectrum(self.transform, picked, *mlp)
+            invariant, variant = (z.transpose(0, 1).flatten(1) for z in spectra)
+        elif self.form.active:
+            invariant, variant = filter_last(self.transform, h, *mlp)
+        else:
+            invariant, variant = (z.flatten(0, 1) for z in filter_windows(self.transform, h, *mlp))
         return invariant, variant.detach()
 
     def _score(self, rows: Tensor, pairs: Tensor) -> Tensor:
@@ -142,19 +126,31 @@ class PygSild(nn.Module):
         return self.scale * dot * (one.square().sum(1) * other.square().sum(1) + 1e-12).rsqrt()
 
     def head(self, invariant: Tensor, variant: Tensor, sample: Tensor, drawn: tuple) -> Tensor:
-        if isinstance(self.task, LinkTask):
-            target, (pairs, features) = self.task.train.target, drawn
+        target = self.target
+        if self.is_links:
+            pairs, features = drawn
             logits = self._score(invariant, pairs)
             if self.prior is not None:
                 logits = logits + self.prior(features)[:, 0]
             gates = self._score(variant, pairs[:, sample]).detach()
             loss = F.binary_cross_entropy_with_logits(logits, target)
         else:
-            target, logits = self.task.train.label, self.f_inv(invariant)
-            every_gate = self.f_var(variant)
+            logits, every_gate = self.f_inv(invariant), self.f_var(variant)
             gates = every_gate.detach()[sample]
             loss = F.cross_entropy(logits, target) + F.cross_entropy(every_gate, target)
         return loss + self.task.settings.invariance * mixed_losses(logits, gates, target).var()
+
+    def _draw(self) -> tuple[Cells, Any, tuple]:
+        """A step's cells, the lookup of their windows, and for links its pairs and features."""
+        if not self.is_links:
+            cells, windows = self.task.train.prepared(0)
+            return cells, windows, ()
+        if self.draws.fixed is not None:
+            cells, *drawn = self.draws()
+            return cells, self.windows, tuple(drawn)
+        with stock(self.form.graph, active=True):
+            cells, *drawn = self.draws()
+        return cells, self._lookup(cells), tuple(drawn)
 
     def loss(self) -> Callable[[], Tensor]:
         def compiled_for(part: str, function: Callable) -> Callable:
@@ -162,17 +158,18 @@ class PygSild(nn.Module):
                 torch.compile(function, dynamic=False) if part == self.form.compiled else function
             )
 
-        task, head = self.task, compiled_for("loss", self.head)
+        head = compiled_for("loss", self.head)
         dense = compiled_for("filter and loss", lambda h, *rest: head(*self.split(h), *rest))
-        whole = compiled_for("all", lambda *rest: dense(self.encode(), *rest))
+
+        def run(inputs: Inputs | Sums, windows: Any, *rest: Any) -> Tensor:
+            h = self.encode(inputs)
+            return dense(windows(h) if self.form.active else h, *rest)
+
+        whole = compiled_for("all", run)
 
         def draw_and_run() -> Tensor:
-            drawn: tuple = ()
-            if isinstance(task, LinkTask):
-                pairs, features = task.draw()
-                count, drawn = pairs.shape[1], (pairs.long(), features)
-            else:
-                count = len(self.labelled)
-            return whole(torch.randint(count, (task.settings.samples,), device=task.device), drawn)
+            (cells, windows, drawn), count = self._draw(), self.task.settings.samples
+            sample = torch.randint(len(self.target), (count,), device=self.task.device)
+            return whole(cells.inputs, windows, sample, drawn)
 
         return draw_and_run

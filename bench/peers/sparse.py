@@ -80,15 +80,17 @@ class Linear(torch.autograd.Function):
         return ctx.transposed(grad), None, None
 
 
-def prepared(backend: Backend, edges: Tensor, weight: Tensor, nodes: int) -> Product:
+def prepared(
+    backend: Backend, edges: Tensor, weight: Tensor, nodes: int, targets: int | None = None
+) -> Product:
     """Sorts both directions by row and then by column, which helps the cache."""
 
-    def direction(row: Tensor, col: Tensor) -> Product:
+    def direction(row: Tensor, col: Tensor, *shape: int) -> Product:
         col, order = sort(col)
-        return backend(compress(row[order], col, weight[order], (nodes, nodes)))
+        return backend(compress(row[order], col, weight[order], (shape[0], shape[1])))
 
-    src, dst = edges
-    product, transposed = direction(dst, src), direction(src, dst)
+    (src, dst), targets = edges, nodes if targets is None else targets
+    product, transposed = direction(dst, src, targets, nodes), direction(src, dst, nodes, targets)
     return lambda x: Linear.apply(x, product, transposed)
 
 

@@ -89,6 +89,11 @@ def whole(transform: Transform, case: Case) -> Function:
     return function
 
 
+def filter_last(t: Fft | Dft, windows: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
+    h_inv = t.inverse(_invariant(t, t.forward(windows), *mlp), last=True)
+    return h_inv, windows[-1] - h_inv
+
+
 def filter_windows(t: Fft | Dft, h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
     padded = F.pad(h, (0, 0, 0, 0, t.length - 1, 0))
     windows = torch.stack([padded[i : i + len(h)] for i in range(t.length)]).flatten(1, 2)

@@ -18,7 +18,8 @@ from .files.table import listing
 from .graphs.history import PairHistory
 from .graphs.shards import rank_and_world
 from .models.heads import LinkModel, NodeModel
-from .models.inputs import prepare
+from .models.inputs import Snapshots
+from .tasks.nodes import Labelled
 from .training.ranks import default_device
 from .training.stored import read_run
 
@@ -84,8 +85,9 @@ class Predictor:
         except RuntimeError as error:
             raise ValueError(f"{folder}: the weights do not fit the settings. {error}") from None
         self.model.to(self.device).eval().requires_grad_(False)
-        scaling, length = self.model.encoder.scaling, self.graph.num_snapshots
-        self.inputs = prepare(self.graph, length, self.settings, scaling, self.device)
+        self.snapshots = Snapshots(
+            self.graph, self.settings, self.model.encoder.scaling, self.device
+        )
 
     def _names(self, ids: Iterable[object]) -> pl.Series:
         return self.nodes.respelt(pl.Series([str(each) for each in ids], dtype=pl.String))
@@ -107,8 +109,9 @@ class Predictor:
         graph, node = self.graph, torch.arange(self.graph.num_nodes)
         last = torch.full_like(node, graph.num_snapshots - 1)
         when = last if self.source.virtual_past is None else graph.node_time
-        windows = self.model.windows(self.inputs, node, when)
-        shares = self.model(self.inputs, windows)[0].softmax(1).cpu().numpy()
+        assert when is not None
+        cells = Labelled(self.model, self.snapshots, when, node)
+        shares = cells.logits().softmax(1).cpu()[cells.order.argsort()].numpy()
         names = self.source.classes or [str(number) for number in range(shares.shape[1])]
         columns = {f"p_{name}": shares[:, number] for number, name in enumerate(names)}
         who = {"id": self.ids}
@@ -122,7 +125,9 @@ class Predictor:
         self._expect("links")
         graph, span = self.graph, range(self.graph.num_snapshots)[-1:]
         x = self.model.encoder.scaling(graph.features(span))
-        return self.model.embed(self.inputs)[0][-graph.num_nodes :], PairHistory(graph, span, x)
+        node = torch.arange(graph.num_nodes)
+        cells = self.snapshots.cells(torch.full_like(node, span.start), node, self.model.window)
+        return self.model.embed(cells)[0][cells.place], PairHistory(graph, span, x)
 
     def _logits(self, pairs: Tensor, near: Tensor | None = None) -> Tensor:
         (rows, history), features = self._last, None

@@ -8,6 +8,7 @@ import functools
 import torch
 from torch import Tensor
 
+from .decay import Decayed
 from .dynamic import DynamicGraph
 
 FAST, SLOW = 0.5, 0.85  # What is left of a link's weight one snapshot later, on two time scales.
@@ -16,12 +17,9 @@ ACTIVITY = ("degree now", *DEGREES, "lasting out-degree", "is active", "was ever
 # After this many snapshots SLOW leaves 3e-14 of a link, which counts as nothing. From then on an
 # idle node's activity does not change.
 HORIZON = 192
-
-
-def _shares(*rates: float) -> Tensor:
-    """`[HORIZON + 1, len(rates)]`: what is left of a link at each age."""
-    shares = torch.tensor(rates, dtype=torch.float64) ** torch.arange(HORIZON + 1)[:, None]
-    return shares.masked_fill(shares < SLOW ** (HORIZON - 0.5), 0).float()
+_KEPT = (0, FAST, SLOW, 1, SLOW)  # of each of the five degrees, a snapshot later
+_SHARES = torch.tensor(_KEPT, dtype=torch.float64) ** torch.arange(HORIZON + 1)[:, None]  # by age
+_SHARES = _SHARES.masked_fill(_SHARES < SLOW ** (HORIZON - 0.5), 0).float()
 
 
 def distinct(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
@@ -64,28 +62,16 @@ class Activity:
     @functools.cached_property
     def _sums(self) -> Tensor:
         """`[1 + A, 5]`: the first five of `ACTIVITY` at each active cell, before the logarithm."""
-        keys = self.keys
-        out, into = (end.bincount(minlength=len(keys)) for end in self.ends)
-        now = out + into
-        decayed = torch.stack([now, now, out * (not self.graph.symmetric)], 1).float()
-        shares, step = _shares(FAST, SLOW, SLOW), 1
-        while step < min(HORIZON, len(keys)):  # Each round doubles the cells that a sum covers.
-            age = (keys[step:] - keys[:-step]).clamp_(max=HORIZON)
-            if age.min() == HORIZON:
-                break
-            decayed[step:] += shares.index_select(0, age).mul_(decayed[:-step])
-            step *= 2
-        total, lengths = (
-            now.cumsum(0),
-            (keys // self.stride).unique_consecutive(return_counts=True)[1],
-        )
-        total -= (total - now)[lengths.cumsum(0) - lengths].repeat_interleave(lengths)
-        recent, lasting, lasting_out = decayed.unbind(1)
-        return torch.stack([now.float(), recent, lasting, total.float(), lasting_out], 1)
+        out, into = (end.bincount(minlength=len(self.keys)) for end in self.ends)
+        now = (out + into).float()
+        added = [each[1:] for each in (now, now, now, out * (not self.graph.symmetric))]
+        keys, rates = self.keys[1:], -torch.tensor(_KEPT[1:], dtype=torch.float64).log().float()
+        sums = Decayed(keys // self.stride, keys % self.stride, rates, added).sums
+        return torch.cat([now[:, None], torch.nn.functional.pad(sums, (0, 0, 1, 0))], 1)
 
     def after(self, place: Tensor, age: Tensor) -> Tensor:
         """`at`, from what `last` gives."""
-        shares = _shares(0, FAST, SLOW, 1, SLOW).index_select(0, age.clamp(max=HORIZON))
+        shares = _SHARES.index_select(0, age.clamp(max=HORIZON))
         degrees = shares.mul_(self._sums.index_select(0, place)).log1p_()
         return torch.cat([degrees, (age == 0)[:, None], (place > 0)[:, None]], 1)
 

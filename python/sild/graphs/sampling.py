@@ -3,66 +3,130 @@
 import torch
 from torch import Tensor, nn
 
+from .activity import distinct
 from .dynamic import DynamicGraph, both_ways
 
 
-def candidates(graph: DynamicGraph, span: range, kind: str) -> Tensor:
-    """`[len(span), N]`: the nodes that a negative may join. `LinkData` explains `kind`."""
-    if kind == "known":
-        return graph.first_seen() < torch.arange(span.start, span.stop)[:, None]
-    allowed = torch.full((len(span), graph.num_nodes), kind == "all")
-    links, snapshot, _ = graph.between(span)
-    allowed[snapshot, links] = True
-    return allowed
+class _Candidates:
+    """The nodes of one side that a negative may join, for each of H snapshots.
+
+    Those of the h-th are `nodes[first[h] : first[h] + count[h]]`. `LinkData` explains the kinds.
+    """
+
+    def __init__(self, graph: DynamicGraph, held: Tensor, kind: str, side: Tensor) -> None:
+        self._width, self._keys = graph.num_nodes, None
+        if kind == "active":
+            links, when, _ = graph.between(range(int(held[0]), int(held[-1]) + 1))
+            keys = torch.add(links, when + held[:1], alpha=self._width)
+            self._keys = distinct(keys[side[links]], graph.num_snapshots * self._width)[0]
+            self._start = held * self._width
+            self.nodes, self.first = self._keys % self._width, self._find(self._start)
+            self.count = self._find(self._start + self._width) - self.first
+            return
+        since = graph.first_seen() + 1 if kind == "known" else torch.zeros(self._width).int()
+        since, order = since.masked_fill(~side, graph.num_snapshots + 1).sort(stable=True)
+        self.nodes, self._place = order, order.argsort()
+        self.first, self.count = torch.zeros_like(held), torch.searchsorted(since, held, right=True)
+
+    def _find(self, keys: Tensor) -> Tensor:
+        assert self._keys is not None
+        return torch.searchsorted(self._keys, keys)
+
+    def place(self, which: Tensor, node: Tensor) -> Tensor:
+        """Where the ends of links come among their snapshots' nodes: past `count`, if nowhere."""
+        if self._keys is None:
+            return self._place[node]
+        return self._find(self._start[which] + node) - self.first[which]
 
 
 class NegativeSampler(nn.Module):
     """Draws, for each entry of `snapshot`, a uniform pair that is no link and no self pair.
 
-    A snapshot's candidate pairs are numbered row by row. Counting the forbidden numbers below a
-    draw from the free ones turns it into a pair.
+    `snapshot` counts from the start of `span`. A snapshot's candidate pairs are numbered row by
+    row. Counting the links' numbers below a draw from the free ones turns it into a pair.
     """
 
     nodes: Tensor
     free_below: Tensor
     plan: Tensor
+    first: Tensor
 
     def __init__(self, graph: DynamicGraph, span: range, kind: str, snapshot: Tensor) -> None:
         super().__init__()
-        sources = targets = candidates(graph, span, kind)
-        if graph.targets is not None:
-            sources, targets = sources & ~graph.targets, targets & graph.targets
-        rows, columns = sources.sum(1), targets.sum(1)
-        start = (rows * columns).cumsum(0) - rows * columns
+        self.held, self.which = (snapshot.long() + span.start).unique(return_inverse=True)
+        self.kind, self.one_side = kind, graph.targets is None
+        sides = [torch.ones(graph.num_nodes, dtype=torch.bool)]
+        sides = sides if graph.targets is None else [~graph.targets, graph.targets]
+        lists = [_Candidates(graph, self.held, kind, side) for side in sides]
+        sources, targets = lists[0], lists[-1]
+        columns = (targets.count - int(self.one_side)).clamp(min=0)  # A row skips its own node.
+        end = (sources.count * columns).cumsum(0)
+        start = end - sources.count * columns
 
         links, when, _ = graph.between(span)
         if graph.symmetric:
             links, when = both_ways(links), when.repeat(2)
-        own_when, own = (sources & targets).nonzero().t()
-        (u, v), t = torch.cat([links, own.expand(2, -1)], 1), torch.cat([when, own_when])
-        row, column = (side.cumsum(1, dtype=torch.int32) - 1 for side in (sources, targets))
-        number = start[t] + row[t, u] * columns[t] + column[t, v]
-        forbidden = number[sources[t, u] & targets[t, v]].unique()
+        when = when.long() + span.start
+        which = torch.searchsorted(self.held, when).clamp_(max=len(self.held) - 1)
+        row, column = sources.place(which, links[0]), targets.place(which, links[1])
+        counts = (self.held[which] == when) & (links[0] != links[1])
+        counts &= (row < sources.count[which]) & (column < targets.count[which])
+        if graph.targets is None:
+            column = column - (column > row).long()
+        else:
+            counts &= graph.targets[links[1]] & ~graph.targets[links[0]]
+        forbidden = (start[which] + row * columns[which] + column)[counts].unique()
 
         free_start = start - torch.searchsorted(forbidden, start)
-        free = (rows * columns + start) - torch.searchsorted(forbidden, rows * columns + start)
-        free -= free_start
-        if (full := free[snapshot] == 0).any():
+        free = end - torch.searchsorted(forbidden, end) - free_start
+        if (full := free == 0).any():
             raise ValueError(
-                f"snapshot {span[int(snapshot[full][0])]} is too dense to sample negatives: every "
+                f"snapshot {int(self.held[full][0])} is too dense to sample negatives: every "
                 f"pair of its {kind} nodes is linked"
             )
-        first_row, first_column = rows.cumsum(0) - rows, columns.cumsum(0) - columns + rows.sum()
-        plan = torch.stack([free, free_start, start, columns, first_row, first_column])
-        self.register_buffer("plan", plan[:, snapshot])
+        past_sources = 0 if self.one_side else len(sources.nodes)
+        self._first = torch.stack([sources.first, targets.first + past_sources])
+        self._count = torch.stack([each.count for each in lists])
+        self.register_buffer("plan", torch.stack([free, free_start, start, columns])[:, self.which])
+        self.register_buffer("first", self._first[:, self.which])
         self.register_buffer("free_below", forbidden - torch.arange(len(forbidden)))
-        self.register_buffer("nodes", torch.cat([sources, targets]).nonzero()[:, 1].int())
+        self.register_buffer("nodes", torch.cat([each.nodes for each in lists]).int())
 
-    def draw(self, generator: torch.Generator | None = None) -> Tensor:
-        """`[2, len(snapshot)]`"""
-        free, free_start, start, columns, first_row, first_column = self.plan
+    def places(self, generator: torch.Generator | None = None, part: slice = slice(None)) -> Tensor:
+        """`draw`, with each node as its place among the candidates of its snapshot and side."""
+        free, free_start, start, columns = self.plan[:, part]
         rank = torch.randint(2**62, free.shape, device=free.device, generator=generator)
-        rank = rank % free + free_start
-        number = rank + torch.searchsorted(self.free_below, rank, right=True) - start
-        row = number // columns
-        return self.nodes[torch.stack([first_row + row, first_column + number - row * columns])]
+        rank = rank.remainder_(free).add_(free_start)
+        number = torch.searchsorted(self.free_below, rank, right=True).add_(rank).sub_(start)
+        row = number.div(columns, rounding_mode="trunc")
+        column = number.addcmul_(row, columns, value=-1)
+        return torch.stack([row, column.add_(column >= row) if self.one_side else column])
+
+    def draw(self, generator: torch.Generator | None = None, part: slice = slice(None)) -> Tensor:
+        """`[2, len(snapshot[part])]`"""
+        return self.nodes.take(self.places(generator, part).add_(self.first[:, part]))
+
+    def count_cells(self, part: slice, window: int) -> int:
+        """The most cells in the windows of those that a part's draws can join."""
+        held = self.which[part].unique()
+        time = self.held[held]
+        # Where candidates only ever grow in number, one snapshot's windows overlap the next one's.
+        added = (
+            window
+            if self.kind == "active"
+            else time.diff(prepend=time[:1] - window).clamp(max=window)
+        )
+        return int((self._count[:, held] * added).sum())
+
+    def cells(self, part: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """The snapshots and nodes that a part's draws can join, and where `places` count from."""
+        held, which = self.which[part].unique(return_inverse=True)
+        count, sides = self._count[:, held].flatten(), len(self._count)
+        start, owner = count.cumsum(0) - count, torch.repeat_interleave(count)
+        place = torch.arange(len(owner)) + (self._first[:sides, held].flatten() - start)[owner]
+        snapshot = self.held[held].repeat(sides)[owner]
+        return (
+            snapshot,
+            self.nodes.cpu()[place],
+            start.view(sides, len(held))[:, which].expand(2, -1),
+        )

@@ -1,7 +1,7 @@
 """Splits one model's work over the ranks of `torch.distributed`. With one rank it does nothing.
 
-Message passing is sharded by snapshot and the filter by node. Every rank draws the same random
-numbers and computes the same loss from the joined logits, so the run does not depend on R.
+Each rank scores a share of the examples. Every rank draws the same random numbers and computes the
+same loss from the joined logits, so the run does not depend on the number of ranks.
 """
 
 import itertools
@@ -14,11 +14,20 @@ from torch import Tensor, nn
 
 from sild_kernels import all_to_all
 
+from .activity import distinct
 from .dynamic import DynamicGraph
+from .rows import RowLookup
 
 
 def rank_and_world() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def share(count: int) -> tuple[slice, list[int]]:
+    """This rank's part of so many items, and every rank's count."""
+    rank, world = rank_and_world()
+    bounds = [count * each // world for each in range(world + 1)]
+    return slice(*bounds[rank : rank + 2]), [b - a for a, b in itertools.pairwise(bounds)]
 
 
 def join(values: Tensor, counts: list[int]) -> Tensor:
@@ -39,11 +48,23 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
-def pick(own: Tensor, index: Tensor, held: Tensor) -> Tensor:
-    """A few rows of a sharded table, on every rank. `index` counts only where `held` is true."""
-    if len(own) == 0:
-        return total(own.new_zeros(len(index), own.shape[1]))
-    return total(own[index * held].masked_fill(~held[:, None], 0).contiguous())
+def largest(value: int, device: torch.device) -> int:
+    """The largest of the ranks' values."""
+    if rank_and_world()[1] == 1:
+        return value
+    dist.all_reduce(values := torch.tensor(value, device=device), dist.ReduceOp.MAX)
+    return int(values)
+
+
+def pick(table: Tensor, index: Tensor, own: slice, place: Tensor) -> Tensor:
+    """`table[index[place]]` on every rank, where each has a table and its `own` part of `index`."""
+    if rank_and_world()[1] == 1:
+        return table[index[place]]
+    if len(index) == 0:
+        return total(table.new_zeros(len(place), *index.shape[1:], *table.shape[1:]))
+    held = (place >= own.start) & (place < own.stop)
+    rows = table[index[(place - own.start) * held]]
+    return total(rows.masked_fill(~held.view(-1, *[1] * (rows.dim() - 1)), 0).contiguous())
 
 
 def sum_gradients(model: nn.Module) -> None:
@@ -55,7 +76,10 @@ def sum_gradients(model: nn.Module) -> None:
 
 
 class Shards:
-    """Which of the first `length` snapshots, and which nodes, each rank holds."""
+    """For a model that computes every cell of the first `length` snapshots.
+
+    Message passing is sharded by snapshot, and what follows it by node.
+    """
 
     def __init__(self, graph: DynamicGraph, length: int) -> None:
         self.rank, self.world = rank_and_world()
@@ -73,18 +97,29 @@ class Shards:
         self._mine_to_them = [len(self.snapshots) * width for width in self._widths]
         self._theirs_to_me = [length * len(self.nodes) for length in self._lengths]
 
-    def split(self, ordered: Tensor, bounds: list[int]) -> tuple[slice, list[int]]:
-        """This rank's part of items sorted by snapshot or by node, and every rank's count."""
-        cuts = torch.searchsorted(ordered.long(), torch.tensor(bounds))
-        return slice(*cuts[self.rank : self.rank + 2].tolist()), cuts.diff().tolist()
-
     def by_node(self, h: Tensor) -> Tensor:
         """From `[own snapshots, N, D]` to `[T, own nodes, D]`."""
         return h if self.world == 1 else _Exchange.apply(h, self._to_nodes, self._to_snapshots)
 
-    def by_snapshot(self, h: Tensor) -> Tensor:
-        """The reverse of `by_node`."""
-        return h if self.world == 1 else _Exchange.apply(h, self._to_snapshots, self._to_nodes)
+    def fetch(
+        self, snapshot: Tensor, node: Tensor, device: torch.device
+    ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """A map from `[T, own nodes, D]` to a table with any rank's cells, and their rows in it.
+
+        All ranks call this, and then that map, together. A negative snapshot has the row -1.
+        """
+        length, bounds = self.snapshot_bounds[-1], torch.tensor(self.node_bounds)
+        if self.world == 1:
+            return lambda h: h.flatten(0, 1), (snapshot * bounds[-1] + node).clamp(min=-1)
+        key = node * length + snapshot.clamp(min=0)
+        key, row = distinct(key, length * self.node_bounds[-1])
+        ones, counts = [1] * self.world, torch.searchsorted(key, bounds * length).diff()
+        receive, send = counts.tolist(), all_to_all(counts.to(device), ones, ones).tolist()
+        key = all_to_all(key.to(device), receive, send)
+        width = len(self.nodes)
+        wanted = RowLookup(key % length * width + key // length - self.nodes.start, length * width)
+        row = row.masked_fill(snapshot < 0, -1)
+        return lambda h: all_to_all(wanted(h.flatten(0, 1)), send, receive), row
 
     def _to_nodes(self, h: Tensor) -> Tensor:
         rows = h.new_empty(sum(self._mine_to_them), h.shape[2])

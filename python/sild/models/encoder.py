@@ -1,4 +1,4 @@
-"""From a graph to trajectories `[T, N, D]` (Eq. 1), for SILD and for each baseline."""
+"""From a graph to the rows of trajectories (Eq. 1), for SILD and for each baseline."""
 
 from typing import Any
 
@@ -7,9 +7,11 @@ from torch import Tensor, nn
 import sild_kernels as sk
 
 from ..graphs.activity import ACTIVITY
+from ..graphs.shards import share
 from ..settings import Settings
-from .inputs import Inputs, Scaling
+from .inputs import Cells, Inputs, Scaling, Snapshots
 from .registry import MODELS, layers_of
+from .sums import Sums
 
 Patterns = tuple[Tensor, Tensor | None]  # invariant, and variant if the model has them
 
@@ -25,7 +27,11 @@ class MessagePassing(nn.Module):
         self.skip = nn.Linear(widths[0], settings.hidden, bias=False) if self.roots else None
         self.against = nn.ModuleList(kind.build(w, settings) for kind, w in plan if two_ways)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: Inputs | Sums) -> Tensor:
+        if isinstance(inputs, Sums):
+            return inputs.through(
+                [*filter(None, (self.layers, self.against))], self.roots, self.skip
+            )
         h = inputs.x
         for i, layer in enumerate(self.layers):
             x = h.relu_() if i else h
@@ -33,12 +39,12 @@ class MessagePassing(nn.Module):
             if self.against:
                 h += self.against[i](x, inputs.against[i])
             if self.roots:
-                h += self.roots[i](x)
-        return h if self.skip is None else h.add_(self.skip(inputs.x))
+                h += inputs.spread(self.roots[i](x))
+        return h if self.skip is None else h.add_(inputs.spread(self.skip(inputs.x)))
 
 
 class Encoder(nn.Module):
-    """Trajectories by node, `[T, own nodes, D]`, ready for SILD's filter or for a classifier."""
+    """Trajectories, ready for SILD's filter or for a classifier."""
 
     def __init__(self, settings: Settings, num_features: int, two_ways: bool) -> None:
         super().__init__()
@@ -52,11 +58,29 @@ class Encoder(nn.Module):
         self.dida_against: Any = last.build(widths[-1], settings) if splits and two_ways else None
         self.along_time = self.kind.along_time(settings.hidden)
 
-    def forward(self, inputs: Inputs) -> Patterns:
-        h = self.backbone(inputs)
+    def forward(self, cells: Cells) -> Patterns:
+        """The `[rows, D]` that `cells.index` reads."""
+        if cells.fetch is None:
+            return self.backbone(cells.inputs), None
+        assert isinstance(cells.inputs, Inputs)
+        h_inv, h_var = self._every_cell(cells.inputs)
+        return cells.fetch(h_inv), None if h_var is None else cells.fetch(h_var)
+
+    def sample_windows(
+        self, snapshots: Snapshots, snapshot: Tensor, node: Tensor, window: int
+    ) -> Tensor:
+        """`[window, Q', D]` for this rank's share of the cells, thinned to fit in one request."""
+        step = -(-len(node) * window // snapshots.most_rows)
+        own, _ = share(len(node[::step]))
+        cells = snapshots.cells(snapshot[::step][own], node[::step][own], window)
+        return cells.windows()(self(cells)[0])
+
+    def _every_cell(self, inputs: Inputs) -> Patterns:
+        """`[T, own nodes, D]`"""
+        h, shards = self.backbone(inputs), inputs.shards
+        assert shards is not None
         if not self.kind.splits:
-            h = h if inputs.shards.snapshots else h[:0]
-            return self.along_time(inputs.shards.by_node(h)), None
+            return self.along_time(shards.by_node(h if shards.snapshots else h[:0])), None
         h_inv, h_var = self.dida.split(h, inputs.along[-1])
         if self.dida_against is None:
             return h_inv, h_var

@@ -9,7 +9,7 @@ from ..graphs.history import PAIR_FEATURES, by_name
 from ..graphs.rows import RowLookup
 from ..settings import Settings
 from .encoder import Encoder, Patterns, spectrum_mask
-from .inputs import Inputs
+from .inputs import Cells
 
 _PAIR_HIDDEN, _CLASS_HIDDEN = 16, 64
 
@@ -47,18 +47,19 @@ class LinkModel(nn.Module):
         self.encoder = Encoder(settings, num_features, two_ways)
         # The filter must be causal: over all T, it would show each snapshot its own labels.
         self.filter = spectrum_mask(settings, settings.window)
+        self.window = 1 if self.filter is None else settings.window
         self.as_target = nn.Linear(settings.hidden, settings.hidden) if directed else None
         self.scale = (
             nn.Parameter(torch.tensor(settings.scale)) if settings.score == "cosine" else None
         )
         self.prior = PairPrior() if settings.pair_features else None
 
-    def embed(self, inputs: Inputs) -> Patterns:
-        """The invariant rows by snapshot, `[own snapshots * N, D]`; the variant ones by node."""
-        h_inv, h_var = self.encoder(inputs)  # Eq. 1
-        if self.filter is not None:
-            h_inv, h_var = self.filter(h_inv)  # Eq. 2 to 6
-        return inputs.shards.by_snapshot(h_inv).flatten(0, 1), h_var
+    def embed(self, cells: Cells) -> Patterns:
+        """The invariant and the variant rows, `[U, D]`. Cell q's is row `cells.place[q]`."""
+        h_inv, h_var = self.encoder(cells)  # Eq. 1
+        if self.filter is None:
+            return h_inv, h_var
+        return self.filter(h_inv, index=cells.index, validate=False)  # Eq. 2 to 6
 
     def score(self, rows: Tensor, pairs: Tensor, features: Tensor | None = None) -> Tensor:
         """`[P]` logits for pairs of rows."""
@@ -97,25 +98,14 @@ class NodeModel(nn.Module):
         has_variant = self.filter is not None or self.encoder.kind.splits
         self.f_var = _mlp(width, _CLASS_HIDDEN, classes) if has_variant else None
 
-    def windows(self, inputs: Inputs, node: Tensor, snapshot: Tensor) -> RowLookup:
-        """Finds the windows of these own nodes that end at `snapshot`, with zeros before time 0."""
-        nodes, length = inputs.shards.nodes, inputs.shards.snapshot_bounds[-1]
-        time = snapshot + torch.arange(1 - self.window, 1)[:, None]
-        rows = (time * len(nodes) + node - nodes.start).flatten()
-        return RowLookup(rows.to(inputs.x.device), length * len(nodes))
-
-    def pick(self, h: Tensor, windows: RowLookup) -> Tensor:
-        """From `[T, own nodes, D]` to `[window, L, D]`."""
-        return windows(h.flatten(0, 1)).unflatten(0, (self.window, -1))
-
-    def forward(self, inputs: Inputs, windows: RowLookup, variant: bool = False) -> Patterns:
-        """`[L, classes]` logits of f_I and f_V."""
+    def forward(self, cells: Cells, windows: RowLookup, variant: bool = False) -> Patterns:
+        """`[L, classes]` logits of f_I and f_V. `windows` is `cells.windows()`."""
 
         def flat(z: Tensor) -> Tensor:
             return (torch.view_as_real(z) if z.is_complex() else z).transpose(0, 1).flatten(1)
 
-        h, h_var = self.encoder(inputs)  # Eq. 1
-        z_inv, z_var = self.pick(h, windows), None if h_var is None else self.pick(h_var, windows)
+        h, h_var = self.encoder(cells)  # Eq. 1
+        z_inv, z_var = windows(h), None if h_var is None else windows(h_var)
         if self.filter is not None:
             z_inv, z_var = self.filter.split(z_inv)  # Eq. 2 to 5
         elif self.spectral:

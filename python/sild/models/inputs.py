@@ -1,18 +1,28 @@
-"""What a model reads: a rank's snapshots, prepared once for the kernels that it uses."""
+"""What a model reads for the cells that it is asked about, prepared for the kernels it uses."""
 
 import dataclasses
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..graphs.activity import Activity
+from ..graphs.activity import Activity, distinct
 from ..graphs.dynamic import DynamicGraph
-from ..graphs.sampling import candidates
-from ..graphs.shards import Shards
+from ..graphs.field import Field, Fields, renumber, ways
+from ..graphs.rows import Edges, RowLookup
+from ..graphs.shards import Shards, largest
 from ..settings import Settings
-from .backbones import Messages
-from .registry import layers_of
+from .backbones import SUM, FieldMessages, Messages, Spread
+from .registry import MODELS, layers_of
+from .sums import Sums
+
+_MOST_VALUES = 2**26  # rows x D in one request, which then takes 2 to 3 GB in a training step
+_DENSE_BYTES = 16  # for each of T x N x D, at the least: four float32 tensors
 
 
 class Scaling(nn.Module):
@@ -35,10 +45,11 @@ class Scaling(nn.Module):
             spread = rows.std(0, correction=0)
             self.mean.copy_(rows.mean(0))
             self.spread.copy_(spread.masked_fill(spread < 1e-12, 1))
-        links, _, weight = graph.between(range(length))
-        active = candidates(graph, range(length), "active")
+        links, snapshot, weight = graph.between(range(length))
+        cells = torch.add(links, snapshot.long(), alpha=graph.num_nodes)
+        active = len(distinct(cells, length * graph.num_nodes)[0])
         total = links.shape[1] if weight is None else float(weight.double().abs().sum())
-        self.degree.fill_((1 if graph.one_way else 2) * total / max(int(active.sum()), 1) or 1)
+        self.degree.fill_((1 if graph.one_way else 2) * total / max(active, 1) or 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean.to(x.device)) / self.spread.to(x.device)
@@ -46,10 +57,37 @@ class Scaling(nn.Module):
 
 @dataclasses.dataclass
 class Inputs:
-    x: Tensor  # [N, F] or [own snapshots, N, F]
-    shards: Shards
+    x: Tensor  # for each node; or for each of a field's rows, or of `[own snapshots, N]`
+    spread: Spread
     along: list[Any]  # the graph that each layer reads
     against: list[Any]  # the same against directed links, or nothing
+    shards: Shards | None = None  # None for a field
+
+
+@dataclasses.dataclass
+class Cells:
+    """Q cells (snapshot, node), ready for a model to embed as often as it likes."""
+
+    inputs: Inputs | Sums
+    rows: int  # that the encoder gives
+    index: Tensor  # [W, U], the rows of each distinct window; -1 before the first snapshot
+    place: Tensor  # [Q], each cell's window
+    fetch: Callable[[Tensor], Tensor] | None = None  # from `Shards.fetch`
+
+    def __post_init__(self) -> None:
+        if len(self.index) == 1:  # Each row is a window, so a model with no filter reads no index.
+            self.place = self.index[0].long().take(self.place)
+            self.index = torch.arange(self.rows, device=self.index.device)[None]
+
+    def windows(self) -> RowLookup:
+        """Maps the encoder's rows to each cell's window, `[W, Q, D]`."""
+        return RowLookup(self.index[:, self.place], self.rows)
+
+
+def host_memory() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def has_two_ways(graph: DynamicGraph, settings: Settings) -> bool:
@@ -57,33 +95,133 @@ def has_two_ways(graph: DynamicGraph, settings: Settings) -> bool:
     return settings.directions and graph.directed and not graph.one_way
 
 
-def prepare(
-    graph: DynamicGraph, length: int, settings: Settings, scaling: Scaling, device: torch.device
-) -> Inputs:
-    """The inputs for the first `length` snapshots."""
-    shards, layers = Shards(graph, length), layers_of(settings)
-    span, two_ways = shards.snapshots, has_two_ways(graph, settings)
-    x = scaling(graph.features(span))
-    if settings.activity:
-        cells = torch.cartesian_prod(
-            torch.arange(span.start, span.stop), torch.arange(graph.num_nodes)
+class Snapshots:
+    """A graph as one model reads it. Build it once, and ask it for `cells` at will.
+
+    Only what those cells depend on is computed, unless the model mixes snapshots. Then `is_dense`
+    is set: each request covers all N nodes up to its last snapshot, and all ranks make it together.
+    """
+
+    def __init__(
+        self, graph: DynamicGraph, settings: Settings, scaling: Scaling, device: torch.device
+    ) -> None:
+        self.graph, self.settings, self.scaling, self.device = graph, settings, scaling, device
+        self.layers, self.two_ways = layers_of(settings), has_two_ways(graph, settings)
+        if graph.weight is not None and not all(layer.takes_weights for layer in self.layers):
+            raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
+        mixes = MODELS[settings.model].along_time is not nn.Identity
+        self.is_dense = mixes or any(layer.reach is None for layer in self.layers)
+        self.most_rows = _MOST_VALUES // settings.hidden
+        self._fields = Fields(graph, self.two_ways, settings.activity)
+        self.activity: Activity = self._fields.activity
+        self._degree, self._dense = float(scaling.degree), dict[int, Inputs]()
+
+    @functools.cached_property
+    def _node_time(self) -> Tensor:
+        return self.graph.first_seen() if self.graph.node_time is None else self.graph.node_time
+
+    def parts(self, snapshot: Tensor, cells: int, window: int) -> list[slice]:
+        """Cuts items that come in order of snapshot, and ask for so many `cells` each, into the
+        fewest even parts whose windows stay within `most_rows`."""
+        if self.is_dense or len(snapshot) * cells * window <= self.most_rows:
+            return [slice(0, len(snapshot))]
+        held, count = snapshot.unique_consecutive(return_counts=True)
+        # Since the snapshot before, there are only so many cells.
+        new = held.diff(prepend=held[:1] - window).clamp(max=window).double() * self.graph.num_nodes
+        rows = (new / count).clamp(max=cells * window).repeat_interleave(count).cumsum(0)
+        ends = torch.linspace(
+            0, rows[-1], math.ceil(rows[-1] / self.most_rows) + 1, dtype=rows.dtype
         )
-        activity = Activity(graph).at(*cells.t()).unflatten(0, (len(span), graph.num_nodes))
-        x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity], 2)
-    edges, snapshot, weight = graph.between(span) if two_ways else graph.messages(span)
-    if weight is not None and not all(layer.takes_weights for layer in layers):
-        raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
-    if not span:  # A rank with no snapshot works on an empty one, to take part in every exchange.
-        x = x.new_zeros(1, *x.shape[1:]) if x.dim() == 3 else x
-        span = range(span.start, span.start + 1)
+        bounds = sorted({0, *torch.searchsorted(rows, ends[1:-1]).tolist(), len(snapshot)})
+        return [slice(*ends) for ends in itertools.pairwise(bounds)]
 
-    def node_time() -> Tensor:
-        return (graph.first_seen() if graph.node_time is None else graph.node_time).to(device)
+    def cells(self, snapshot: Tensor, node: Tensor, window: int) -> Cells:
+        """The windows that end at `[Q]` cells, which are given on the CPU and may repeat."""
+        snapshot, node = snapshot.long(), node.long()
+        if self.is_dense:
+            return self._among_all(snapshot, node, window)
+        reaches = [layer.reach or 1 for layer in self.layers]
+        field = self._fields.around(snapshot, node, window, len(reaches) - 1 + max(reaches))
+        inputs: Inputs | Sums
+        if all(layer is SUM for layer in self.layers):  # Its last layer gives only the asked rows.
+            inputs = Sums(field, *self._features(field), self.settings, self._degree)
+            rows, index = int((field.hops == 0).sum()), renumber(field.index, field.hops == 0)
+        else:
+            inputs, rows, index = self._on_field(field), len(field.node), field.index
+        return Cells(inputs, rows, index.to(self.device), field.place.to(self.device))
 
-    def graphs(edges: Tensor) -> list[Any]:
-        given = edges.to(device), snapshot.to(device), None if weight is None else weight.to(device)
-        messages = Messages(*given, graph.num_nodes, span, float(scaling.degree), node_time)
-        prepared = {layer: layer.graph(messages) for layer in dict.fromkeys(layers)}
-        return [prepared[layer] for layer in layers]
+    def _features(self, field: Field) -> tuple[Tensor, Tensor, Tensor]:
+        """What n nodes always have, `[n, F]`; each row's node among them; and the rows' own."""
+        x, own = self.graph.x, [torch.empty(len(field.node), 0)]
+        nodes, node = distinct(field.node, self.graph.num_nodes)
+        if x.dim() == 3:
+            shared, own = torch.empty(len(nodes), 0), [self.scaling(x[field.snapshot, field.node])]
+        else:
+            shared = self.scaling(x.index_select(0, nodes))
+        own += [self.activity.after(*field.last)] if self.settings.activity else []
+        return shared.to(self.device), node.to(self.device), torch.cat(own, 1).to(self.device)
 
-    return Inputs(x.to(device), shards, graphs(edges), graphs(edges.flip(0)) if two_ways else [])
+    def _on_field(self, field: Field) -> Inputs:
+        (x, node, own), device = self._features(field), self.device
+        cells = field.snapshot.to(device), node, self.graph.num_snapshots, len(x)
+        if own.shape[1] or len(x) == len(node):  # Otherwise each node is projected only once.
+            x = torch.cat([x[node], own], 1)
+
+        def messages(way: Edges) -> FieldMessages:
+            return FieldMessages(
+                *way.to(device), cells, self._degree, lambda: self._node_time[field.node].to(device)
+            )
+
+        def graphs(way: Edges) -> list[Any]:
+            """A layer needs only the edges that the layers after it can still carry to a window."""
+            return [
+                layer.graph(messages(way.into(field.hops < after + (layer.reach or 1))))
+                for after, layer in zip(reversed(range(len(self.layers))), self.layers, strict=True)
+            ]
+
+        along, *against = map(graphs, field.ways)
+        return Inputs(x, messages(field.ways[0]).spreader(), along, against[0] if against else [])
+
+    def _among_all(self, snapshot: Tensor, node: Tensor, window: int) -> Cells:
+        length = largest(int(snapshot.max()) + 1 if len(snapshot) else 1, self.device)
+        if length not in self._dense:
+            self._dense = {length: self._every_cell(length)}
+        inputs, nodes = self._dense[length], self.graph.num_nodes
+        assert inputs.shards is not None
+        key, place = distinct(snapshot * nodes + node, length * nodes)
+        time = key // nodes + torch.arange(1 - window, 1)[:, None]
+        fetch, index = inputs.shards.fetch(time, key % nodes, self.device)
+        rows = length * nodes
+        if inputs.shards.world > 1:
+            rows = int(index.max()) + 1 if len(key) else 0
+        return Cells(inputs, rows, index.to(self.device), place.to(self.device), fetch)
+
+    def _every_cell(self, length: int) -> Inputs:
+        graph, device, shards = self.graph, self.device, Shards(self.graph, length)
+        span, nodes = shards.snapshots, graph.num_nodes
+        if length * nodes * self.settings.hidden * _DENSE_BYTES > shards.world * host_memory():
+            raise ValueError(
+                f"{length:,} snapshots of {nodes:,} nodes cannot fit in memory for a model that "
+                "computes every cell: cut the times more coarsely, or use the default model"
+            )
+        x = self.scaling(graph.features(span))
+        if self.settings.activity:
+            cells = torch.cartesian_prod(torch.arange(span.start, span.stop), torch.arange(nodes))
+            activity = self.activity.at(*cells.t()).unflatten(0, (len(span), nodes))
+            x = torch.cat([x.expand(len(span), *x.shape[-2:]), activity], 2)
+        links, snapshot, weight = graph.between(span)
+        if not span:  # A rank with no snapshot works on an empty one, to join every exchange.
+            x = x.new_zeros(1, *x.shape[1:]) if x.dim() == 3 else x
+            span = range(span.start, span.start + 1)
+
+        def graphs(way: Edges) -> list[Any]:
+            ends, weight = way.to(device)
+            when = snapshot.repeat(ends.shape[1] // max(len(snapshot), 1)).to(device)
+            messages = Messages(
+                ends, when, weight, nodes, span, self._degree, lambda: self._node_time.to(device)
+            )
+            prepared = {layer: layer.graph(messages) for layer in dict.fromkeys(self.layers)}
+            return [prepared[layer] for layer in self.layers]
+
+        along, *against = map(graphs, ways(Edges(links, weight), graph.one_way, self.two_ways))
+        return Inputs(x.to(device), lambda x: x, along, against[0] if against else [], shards)

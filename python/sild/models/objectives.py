@@ -34,6 +34,14 @@ class Environments(nn.Module):
         return self.mean(cross_entropy(logits, target))
 
 
+def environments_of(
+    snapshots: list[Tensor], penalty: float
+) -> tuple[nn.Module, list[Environments]]:
+    """What a checkpoint must hold, and each batch's own, from the snapshots of their examples."""
+    each = [Environments(snapshot, penalty) for snapshot in snapshots]
+    return each[0] if len(each) == 1 else nn.ModuleList(each), each
+
+
 Objective = Callable[[Tensor, Tensor, Environments], Tensor]
 
 

@@ -25,8 +25,10 @@ class _Task:
     graph: TimedGraph
     model: nn.Module
     settings: Settings
+    num_batches: int = 1
+    replayable: bool = False
 
-    def loss(self) -> Tensor:
+    def loss(self, batch: int = 0) -> Tensor:
         return cross_entropy(self.model()[self.graph.train], self.graph.y[self.graph.train])
 
     def validate(self) -> Tensor:

@@ -1,8 +1,6 @@
 """Link prediction: snapshot t's links and as many non-links, scored from the rows of t - 1."""
 
-import dataclasses
-from collections.abc import Callable
-from functools import partial
+import functools
 from typing import Any
 
 import torch
@@ -12,44 +10,97 @@ import sild_kernels as sk
 
 from ..graphs.dynamic import DynamicGraph, LinkData
 from ..graphs.history import PairHistory, by_name, untrained_scores
-from ..graphs.sampling import NegativeSampler, candidates
-from ..graphs.shards import join, pick
+from ..graphs.sampling import NegativeSampler
+from ..graphs.shards import join, pick, share
 from ..models.heads import LinkModel
-from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objectives import Environments
+from ..models.inputs import Snapshots, has_two_ways
+from ..models.objectives import environments_of
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import LINK_METRICS, Scores
+from .negatives import Draws, FreshDraws, PooledDraws, ask
 
-# Pair features cost too much to compute on every step, so with them each link draws its negative
-# from a pool that is computed once: this many for each link, or fewer to stay near the total.
+# A link's pool holds this many negatives, or fewer to stay near the total.
 _POOL_DEPTH, _POOL_TOTAL = 32, 2**19
 # With fewer validation links, each meets several negatives, or their luck would pick the epoch.
 _LEAST_VALIDATION = 4000
 
 
-@dataclasses.dataclass
-class _Batch:
-    """Pairs in order of snapshot. A rank holds the part whose rows it has."""
-
-    inputs: Inputs
-    snapshot: Tensor  # [P], on the CPU
-    target: Tensor  # [P]
-    own: slice
-    counts: list[int]
-    offset: Tensor  # [own], from a node to its row
-
-
-def _afresh(batch: _Batch, links: Tensor, sampler: NegativeSampler) -> tuple[Tensor, None]:
-    pairs = torch.stack([links, sampler.draw()], 2).flatten(1)
-    return pairs[:, batch.own] + batch.offset, None
+def _links(data: LinkData, graph: DynamicGraph, split: str) -> tuple[Tensor, Tensor]:
+    """The links that a split scores, and their snapshots."""
+    span = data.span(split)
+    links, snapshot, _ = graph.between(span)
+    keep, snapshot = links[0] != links[1], snapshot + span.start
+    if data.negatives == "known":
+        keep &= (graph.first_seen()[links] < snapshot).all(0)
+    if not keep.any():
+        raise ValueError(
+            f"the {split} snapshots, {span.start} to {span.stop - 1}, have no link between two "
+            f"{data.negatives} nodes: cut the times more coarsely, or see --negatives"
+        )
+    return links[:, keep], snapshot[keep]
 
 
-def _from_pool(batch: _Batch, pairs: Tensor, features: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-    choice = torch.randint_like(batch.target, 1, depth + 1, dtype=torch.long)
-    choice = choice.masked_fill(batch.target > 0, 0)[batch.own]
-    place = torch.arange(len(choice), device=choice.device) // 2 * (depth + 1) + choice
-    return pairs.index_select(1, place) + batch.offset, features.index_select(0, place)
+def auc_pairs(data: LinkData, role: str, split: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The `[2, P]` pairs that judge a split of the "graph" or the "shifted" one, in order of
+    snapshot; their snapshots; and 1 for each link. They are the same for every model and seed."""
+    graph, span = getattr(data, role), data.span(split)
+    if role in data.published:
+        parts = [side for both in data.published[role][span.start : span.stop] for side in both]
+        part = torch.repeat_interleave(torch.tensor([side.shape[1] for side in parts]))
+        return torch.cat(parts, 1), part // 2 + span.start, 1.0 - part % 2
+    links, snapshot = _links(data, graph, split)
+    copies = -(-_LEAST_VALIDATION // len(snapshot)) if split == "val" else 1
+    links, snapshot = links.repeat_interleave(copies, 1), snapshot.repeat_interleave(copies)
+    sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
+    pairs = torch.stack([links, sampler.draw(torch.Generator().manual_seed(0))], 2).flatten(1)
+    return pairs, snapshot.repeat_interleave(2), torch.tensor([1.0, 0.0]).repeat(len(snapshot))
+
+
+class _Features:
+    """Maps pairs and their snapshots, which lie in `span`, to what was known of them before."""
+
+    def __init__(self, snapshots: Snapshots, span: range) -> None:
+        graph, before = snapshots.graph, range(span.start - 1, span.stop - 1)
+        self.history = PairHistory(graph, before, snapshots.scaling(graph.features(before)))
+
+    def __call__(self, pairs: Tensor, snapshot: Tensor) -> Tensor:
+        return self.history.features(pairs, snapshot - 1)
+
+
+class _Evaluation:
+    """A split's pairs. Their cells are prepared once, if they fit in one request."""
+
+    def __init__(
+        self,
+        model: LinkModel,
+        snapshots: Snapshots,
+        data: LinkData,
+        role: str,
+        split: str,
+        features: _Features | None,
+    ) -> None:
+        pairs, self.snapshot, target = auc_pairs(data, role, split)
+        self.model, self.target, self.parts = model, target.to(snapshots.device), list[Any]()
+        parts = snapshots.parts(self.snapshot, cells=2, window=model.window)
+        for part in parts:
+            own, counts = share(part.stop - part.start)
+            asked = pairs[:, part][:, own], self.snapshot[part][own]
+            request: Any = functools.partial(ask, snapshots, model.window, *asked)
+            if len(parts) == 1:
+                (request := functools.cache(request))()
+            known = None if features is None else features(*asked).to(snapshots.device)
+            self.parts.append((request, known, counts))
+
+    def logits(self) -> Tensor:
+        def score(request: Any, features: Tensor | None, counts: list[int]) -> Tensor:
+            cells, rows, _ = request()
+            return join(self.model.score(self.model.embed(cells)[0], rows, features), counts)
+
+        return torch.cat([score(*part) for part in self.parts])
+
+    def features(self) -> Tensor:
+        return torch.cat([join(features, counts) for _, features, counts in self.parts])
 
 
 class LinkTask:
@@ -65,117 +116,78 @@ class LinkTask:
         }
         self.model = LinkModel(settings, **self.shape)
         self.model.encoder.scaling.fit(graph, span.stop, settings.standardise)
+        self.snapshots = Snapshots(graph, settings, self.model.encoder.scaling, device)
         self.model.to(device)
 
-        # In training, each link is followed by its negative.
-        links, snapshot = self._links(graph, span, "train")
-        sampler = NegativeSampler(graph, span, data.negatives, snapshot - span.start)
-        self.train = self._batch(graph, span, snapshot.repeat_interleave(2), _alternating(links))
-        self.environments = Environments(self.train.snapshot.to(device), settings.penalty)
-        # Each call gives a step's own pairs of rows, and their features if the model takes them.
-        self.draw: Callable[[], tuple[Tensor, Tensor | None]]
-        if settings.pair_features:
-            self.draw = partial(_from_pool, self.train, *self._fill_pool(links, snapshot, sampler))
+        before_test = range(span.start, data.test_start)
+        features = _Features(self.snapshots, before_test) if settings.pair_features else None
+        links, snapshot = _links(data, graph, "train")
+        parts = self.snapshots.parts(snapshot, cells=4, window=self.model.window)
+        self.batches = self._batches(links, snapshot, parts, features)
+        times = [snapshot[part].repeat_interleave(2).to(device) for part in parts]
+        self.environments, self._environments = environments_of(times, settings.penalty)
+        self.val = _Evaluation(self.model, self.snapshots, data, "graph", "val", features)
+        self.num_batches = len(parts)
+        self.replayable = self.batches[0].fixed is not None and len(self.val.parts) == 1
+
+    def _batches(
+        self, links: Tensor, snapshot: Tensor, parts: list[slice], features: _Features | None
+    ) -> list[Draws]:
+        data, span, batches = self.data, self.data.span("train"), list[Any]()
+        sampler = NegativeSampler(data.graph, span, data.negatives, snapshot - span.start)
+        kind: type[Draws] = FreshDraws
+        if features is None:
+            given: tuple = (sampler.to(self.device),)
         else:
-            self.draw = partial(_afresh, self.train, links.to(device), sampler.to(device))
-        del sampler
-        self.val = self._evaluation("graph", "val")
+            depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // len(snapshot)))
+            pool = torch.stack([sampler.draw() for _ in range(depth)], 2)
+            kind, given = PooledDraws, (pool, features)
+        for part in parts:
+            batches.append(kind(self.snapshots, self.model.window, links, snapshot, part))
+            batches[-1].start(*given)
+        return batches
 
-    def _links(self, graph: DynamicGraph, span: range, split: str) -> tuple[Tensor, Tensor]:
-        links, snapshot, _ = graph.between(span)
-        allowed = candidates(graph, span, self.data.negatives)[snapshot, links].all(0)
-        keep = allowed & (links[0] != links[1])
-        if not keep.any():
-            raise ValueError(
-                f"the {split} snapshots, {span.start} to {span.stop - 1}, have no link between two "
-                f"{self.data.negatives} nodes: cut the times more coarsely, or see --negatives"
-            )
-        return links[:, keep], snapshot[keep] + span.start
-
-    def _batch(self, graph: DynamicGraph, span: range, snapshot: Tensor, target: Tensor) -> _Batch:
-        scaling = self.model.encoder.scaling
-        inputs = prepare(graph, span.stop - 1, self.settings, scaling, self.device)
-        own, counts = inputs.shards.split(snapshot - 1, inputs.shards.snapshot_bounds)
-        offset = (snapshot[own] - 1 - inputs.shards.snapshots.start) * graph.num_nodes
-        return _Batch(inputs, snapshot, target.to(self.device), own, counts, offset.to(self.device))
-
-    def _history(self, graph: DynamicGraph, batch: _Batch) -> PairHistory:
-        span = batch.inputs.shards.snapshots
-        return PairHistory(graph, span, self.model.encoder.scaling(graph.features(span)))
-
-    def _evaluation(self, role: str, split: str) -> tuple[_Batch, Tensor, Tensor]:
-        """The batch, its own pairs of rows, and their features."""
-        graph, span = getattr(self.data, role), self.data.span(split)
-        if role in self.data.published:
-            parts = [
-                side for both in self.data.published[role][span.start : span.stop] for side in both
-            ]
-            pairs = torch.cat(parts, 1)
-            part = torch.repeat_interleave(torch.tensor([side.shape[1] for side in parts]))
-            snapshot, target = part // 2 + span.start, 1.0 - part % 2
-        else:  # The same negatives for every model and seed.
-            links, snapshot = self._links(graph, span, split)
-            copies = -(-_LEAST_VALIDATION // len(snapshot)) if split == "val" else 1
-            links, snapshot = links.repeat_interleave(copies, 1), snapshot.repeat_interleave(copies)
-            sampler = NegativeSampler(graph, span, self.data.negatives, snapshot - span.start)
-            negatives = sampler.draw(torch.Generator().manual_seed(0))
-            pairs = torch.stack([links, negatives], 2).flatten(1)
-            snapshot, target = snapshot.repeat_interleave(2), _alternating(links)
-        batch = self._batch(graph, span, snapshot, target)
-        features = self._history(graph, batch).features(
-            pairs[:, batch.own], snapshot[batch.own] - 1
-        )
-        return batch, pairs[:, batch.own].to(self.device) + batch.offset, features.to(self.device)
-
-    def _fill_pool(self, links: Tensor, snapshot: Tensor, sampler: NegativeSampler) -> tuple:
-        depth = max(1, min(_POOL_DEPTH, _POOL_TOTAL // links.shape[1]))
-        own = slice(self.train.own.start // 2, self.train.own.stop // 2)
-        pool = torch.stack([links, *(sampler.draw() for _ in range(depth))], 2)[:, own].flatten(1)
-        when = snapshot[own].repeat_interleave(depth + 1) - 1
-        features = self._history(self.data.graph, self.train).features(pool, when)
-        return pool.to(self.device), features.to(self.device), depth
-
-    def loss(self) -> Tensor:
-        batch, settings = self.train, self.settings
-        pairs, features = self.draw()
-        h_inv, h_var = self.model.embed(batch.inputs)
-        logits = join(self.model.score(h_inv, pairs, features), batch.counts)
-        loss = OBJECTIVES[settings.objective](logits, batch.target, self.environments)  # Eq. 7
+    def loss(self, batch: int = 0) -> Tensor:
+        draws, settings = self.batches[batch], self.settings
+        cells, rows, features = draws()
+        h_inv, h_var = self.model.embed(cells)
+        logits = join(self.model.score(h_inv, rows, features), draws.counts)
+        objective = OBJECTIVES[settings.objective]
+        loss = objective(logits, draws.target, self._environments[batch])  # Eq. 7
         if h_var is None or settings.invariance == 0:
             return loss
-        variant = self._variant_logits(h_var, pairs)
-        spread = sk.invariance_loss(logits, variant, batch.target, validate=False)  # Eq. 8 and 9
+        variant = self._variant_logits(draws, h_var, rows)
+        spread = sk.invariance_loss(logits, variant, draws.target, validate=False)  # Eq. 8 and 9
         return loss + settings.invariance * spread  # Eq. 10
 
     @torch.no_grad()
-    def _variant_logits(self, h_var: Tensor, pairs: Tensor) -> Tensor:
+    def _variant_logits(self, draws: Draws, h_var: Tensor, rows: Tensor) -> Tensor:
         """The scores of S of this step's pairs. Only their rows of `h_var` cross between ranks."""
-        batch, count, nodes = self.train, self.settings.samples, self.data.graph.num_nodes
-        shards, own = batch.inputs.shards, batch.own
-        sample = torch.randint(len(batch.target), (count,), device=self.device)
-        rows = pairs.t() + shards.snapshots.start * nodes
-        rows = pick(rows, sample - own.start, (sample >= own.start) & (sample < own.stop)).flatten()
-        column, width = rows % nodes - shards.nodes.start, len(shards.nodes)
-        held = (column >= 0) & (column < width)
-        ends = pick(h_var.flatten(0, 1), rows // nodes * width + column, held)
-        return self.model.score(ends, torch.arange(2 * count, device=self.device).view(-1, 2).t())
-
-    def _logits(self, batch: _Batch, pairs: Tensor, features: Tensor) -> Tensor:
-        rows, _ = self.model.embed(batch.inputs)
-        return join(self.model.score(rows, pairs, features), batch.counts)
+        count, own = self.settings.samples, draws.own_pairs
+        sample = torch.randint(len(draws.target), (count,), device=self.device)
+        ends = pick(h_var, rows.t(), own, sample)
+        pairs = torch.arange(2 * count, device=self.device).view(-1, 2).t()
+        return self.model.score(ends.flatten(0, 1), pairs)
 
     def validate(self) -> Tensor:
-        return LINK_METRICS[self.metric](self._logits(*self.val), self.val[0].target)
+        return LINK_METRICS[self.metric](self.val.logits(), self.val.target)
 
     def _test(self, role: str) -> dict[str, Any]:
-        batch, pairs, features = self._evaluation(role, "test")
-        logits, features = self._logits(batch, pairs, features), join(features, batch.counts)
-        untrained = untrained_scores(features, has_features=self.data.graph.x.shape[-1] > 0)
-        scores = Scores(LINK_METRICS, logits, untrained, batch.target)
-        links = getattr(self.data, role).between(self.data.span("test"))[0].shape[1]
-        return scores.report(batch.snapshot.to(self.device)) | {
+        graph, span, snapshots = getattr(self.data, role), self.data.span("test"), self.snapshots
+        if graph is not snapshots.graph:
+            snapshots = Snapshots(graph, self.settings, snapshots.scaling, self.device)
+        test = _Evaluation(
+            self.model, snapshots, self.data, role, "test", _Features(snapshots, span)
+        )
+        features = test.features()
+        untrained = untrained_scores(features, has_features=graph.x.shape[-1] > 0)
+        scores = Scores(LINK_METRICS, test.logits(), untrained, test.target)
+        return scores.report(test.snapshot.to(self.device)) | {
             "new_links": scores.among(by_name(features)["linked before"] == 0),
-            "test_links": {"all": links, "scored": int(batch.target.sum())},
+            "test_links": {
+                "all": graph.between(span)[0].shape[1],
+                "scored": int(test.target.sum()),
+            },
         }
 
     def test(self) -> dict[str, Any]:
@@ -187,9 +199,6 @@ class LinkTask:
 
     def last_windows(self) -> Tensor:
         """`[window, own nodes, D]`: the trajectories that the mask sees last in validation."""
-        h = self.model.encoder(self.val[0].inputs)[0][-self.settings.window :]
-        return torch.nn.functional.pad(h, (0, 0, 0, 0, self.settings.window - len(h), 0))
-
-
-def _alternating(links: Tensor) -> Tensor:
-    return torch.tensor([1.0, 0.0]).repeat(links.shape[1])
+        node = torch.arange(self.data.graph.num_nodes)
+        last = torch.full_like(node, self.data.test_start - 2)
+        return self.model.encoder.sample_windows(self.snapshots, last, node, self.model.window)

@@ -1,6 +1,7 @@
 """Node classification: each label from the window of snapshots that ends at its own."""
 
-import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,24 +11,49 @@ import sild_kernels as sk
 
 from ..graphs.dynamic import SPLITS, NodeData
 from ..graphs.rows import RowLookup
-from ..graphs.shards import join
+from ..graphs.shards import join, rank_and_world, share
+from ..models.encoder import Patterns
 from ..models.heads import NodeModel
-from ..models.inputs import Inputs, has_two_ways, prepare
-from ..models.objectives import Environments, cross_entropy
+from ..models.inputs import Cells, Snapshots, has_two_ways
+from ..models.objectives import cross_entropy, environments_of
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
 
 
-@dataclasses.dataclass
-class _Batch:
-    """Labels in order of node. A rank holds those of its own nodes."""
+class Labelled:
+    """L cells to classify, in parts. They are prepared once if there is one part, else on each use.
 
-    inputs: Inputs
-    index: Tensor  # [L], into the data's labels
-    label: Tensor  # [L]
-    windows: RowLookup
-    counts: list[int]
+    `order` sorts the given cells by snapshot and node, and `parts` and all logits follow it.
+    """
+
+    def __init__(
+        self, model: NodeModel, snapshots: Snapshots, snapshot: Tensor, node: Tensor
+    ) -> None:
+        self.model, self.order = (
+            model,
+            torch.add(node, snapshot.long(), alpha=snapshots.graph.num_nodes).argsort(stable=True),
+        )
+        snapshot, node = snapshot[self.order], node[self.order]
+        self.parts = parts = snapshots.parts(snapshot, cells=1, window=model.window)
+
+        def prepare(number: int) -> tuple[Cells, RowLookup]:
+            own, _ = share(len(node[part := parts[number]]))
+            cells = snapshots.cells(snapshot[part][own], node[part][own], model.window)
+            return cells, cells.windows()
+
+        self.prepared: Callable[[int], tuple[Cells, RowLookup]] = prepare
+        if len(parts) == 1:
+            self.prepared = functools.cache(prepare)
+            self.prepared(0)
+
+    def part_logits(self, number: int, variant: bool = False) -> Patterns:
+        _, counts = share(len(self.order[self.parts[number]]))
+        logits, others = self.model(*self.prepared(number), variant=variant)
+        return join(logits, counts), None if others is None else join(others, counts)
+
+    def logits(self) -> Tensor:
+        return torch.cat([self.part_logits(number)[0] for number in range(len(self.parts))])
 
 
 class NodeTask:
@@ -48,44 +74,40 @@ class NodeTask:
         self.model = NodeModel(settings, **self.shape)
         trained = int(self.snapshot[data.split == 0].max()) + 1
         self.model.encoder.scaling.fit(data.graph, trained, settings.standardise)
+        self.snapshots = Snapshots(data.graph, settings, self.model.encoder.scaling, device)
         self.model.to(device)
-        self._inputs: dict[int, Inputs] = {}
-        self.train, self.val = self._batch("train"), self._batch("val")
-        self.environments = Environments(
-            self.snapshot[self.train.index].to(device), settings.penalty
-        )
+        # A label with no time reads every snapshot, so each rank's field may be most of the graph.
+        if not timed and (ranks := rank_and_world()[1]) > 1:
+            all_cells = length * data.graph.num_nodes
+            self.snapshots.is_dense |= all_cells < ranks * len(self.snapshots.activity.keys)
 
-    def _batch(self, split: str) -> _Batch:
+        self.train, self.train_index, self.train_label = self._split("train")
+        self.val, self.val_index, self.val_label = self._split("val")
+        times = [self.snapshot[self.train_index[part]].to(device) for part in self.train.parts]
+        self.environments, self._environments = environments_of(times, settings.penalty)
+        self.num_batches = len(times)
+        self.replayable = len(self.train.parts) == len(self.val.parts) == 1
+
+    def _split(self, name: str) -> tuple[Labelled, Tensor, Tensor]:
+        """Its cells; and in their order, their places among the data's labels and those labels."""
         data = self.data
-        index = (data.split == SPLITS.index(split)).nonzero()[:, 0]
-        index = index[data.node[index].argsort(stable=True)]
-        node, snapshot = data.node[index], self.snapshot[index]
-        if (length := int(snapshot.max()) + 1) not in self._inputs:
-            scaling = self.model.encoder.scaling
-            self._inputs[length] = prepare(data.graph, length, self.settings, scaling, self.device)
-        inputs = self._inputs[length]
-        own, counts = inputs.shards.split(node, inputs.shards.node_bounds)
-        windows = self.model.windows(inputs, node[own], snapshot[own])
-        return _Batch(inputs, index, data.label[index].to(self.device), windows, counts)
+        index = (data.split == SPLITS.index(name)).nonzero()[:, 0]
+        cells = Labelled(self.model, self.snapshots, self.snapshot[index], data.node[index])
+        return cells, index[cells.order], data.label[index[cells.order]].to(self.device)
 
-    def loss(self) -> Tensor:
-        batch, settings = self.train, self.settings
-        logits, variant = self.model(batch.inputs, batch.windows, variant=settings.invariance > 0)
-        logits = join(logits, batch.counts)
-        loss = OBJECTIVES[settings.objective](logits, batch.label, self.environments)  # Eq. 7
+    def loss(self, batch: int = 0) -> Tensor:
+        settings, label = self.settings, self.train_label[self.train.parts[batch]]
+        logits, variant = self.train.part_logits(batch, variant=settings.invariance > 0)
+        loss = OBJECTIVES[settings.objective](logits, label, self._environments[batch])  # Eq. 7
         if variant is None:
             return loss
-        variant = join(variant, batch.counts)
         sample = torch.randint(len(variant), (settings.samples,), device=self.device)
-        spread = sk.invariance_loss(logits, variant.detach()[sample], batch.label, validate=False)
+        spread = sk.invariance_loss(logits, variant.detach()[sample], label, validate=False)
         loss = loss + settings.invariance * spread  # Eq. 8 and 9
-        return loss + cross_entropy(variant, batch.label).mean()  # Eq. 10
-
-    def _logits(self, batch: _Batch) -> Tensor:
-        return join(self.model(batch.inputs, batch.windows)[0], batch.counts)
+        return loss + cross_entropy(variant, label).mean()  # Eq. 10
 
     def validate(self) -> Tensor:
-        return NODE_METRICS[self.metric](self._logits(self.val), self.val.label)
+        return NODE_METRICS[self.metric](self.val.logits(), self.val_label)
 
     def _untrained(self) -> dict[str, Tensor]:
         """A guess for every label: training's commonest class, and the node's previous label."""
@@ -101,12 +123,13 @@ class NodeTask:
         return guesses
 
     def test(self) -> dict[str, Any]:
-        batch = self._batch("test")
+        cells, index, label = self._split("test")
         certain = torch.eye(self.data.num_classes)
-        untrained = {name: certain[guess[batch.index]] for name, guess in self._untrained().items()}
-        scores = Scores(NODE_METRICS, self._logits(batch).cpu(), untrained, batch.label.cpu())
-        return scores.report(self.snapshot[batch.index])
+        untrained = {name: certain[guess[index]] for name, guess in self._untrained().items()}
+        scores = Scores(NODE_METRICS, cells.logits().cpu(), untrained, label.cpu())
+        return scores.report(self.snapshot[index])
 
     def last_windows(self) -> Tensor:
         """`[window, own labels, D]`: the trajectories that the mask sees in validation."""
-        return self.model.pick(self.model.encoder(self.val.inputs)[0], self.val.windows)
+        cells = self.snapshot[self.val_index], self.data.node[self.val_index]
+        return self.model.encoder.sample_windows(self.snapshots, *cells, self.model.window)

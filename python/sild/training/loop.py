@@ -20,11 +20,13 @@ _SAVE_EVERY = 2.0  # seconds: the most work that a killed run repeats, beside it
 
 
 class Trainable(Protocol):
-    """Neither method may wait for the device."""
+    """An epoch takes a step on each batch, in a random order."""
 
     settings: Settings
+    num_batches: int
+    replayable: bool  # Neither method waits for the device, and each reads the same tensors.
 
-    def loss(self) -> Tensor: ...
+    def loss(self, batch: int = 0) -> Tensor: ...
     def validate(self) -> Tensor: ...
 
 
@@ -101,6 +103,13 @@ def own_random_state(device: torch.device) -> contextlib.AbstractContextManager:
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
+def _epoch(step: Step, batches: int) -> Tensor:
+    """The mean loss."""
+    if batches == 1:
+        return step()
+    return torch.stack([step(batch) for batch in torch.randperm(batches).tolist()]).mean()
+
+
 def fit(
     task: Trainable,
     modules: nn.ModuleDict,
@@ -117,7 +126,7 @@ def fit(
     A `resumable` epoch draws random numbers that depend only on the seed and its own number.
     """
     settings, model = task.settings, modules["model"]
-    step = Step(model, task.loss, settings, replay)
+    step = Step(model, task.loss, settings, replay and task.replayable)
     validate = Replayed(task.validate, step.recorder)
     progress, saved = Progress(modules, step.optimiser), time.monotonic()
     if run is not None and (tensors := run.read_progress()):
@@ -130,7 +139,7 @@ def fit(
             if resumable:
                 torch.manual_seed((settings.seed << 32) + epoch * 2_654_435_761 + settings.seed + 1)
             model.train()
-            loss = step()
+            loss = _epoch(step, task.num_batches)
             model.eval()
             with torch.no_grad():
                 score = validate()  # Queued before the host waits for the loss.

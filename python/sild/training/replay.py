@@ -38,16 +38,17 @@ class Recorder:
 
 
 class Replayed:
-    """`function`, which must not synchronise, and must read the same tensors on every call."""
+    """`function`. Its calls with no arguments are replayed, so they must not synchronise, and
+    must read the same tensors each time."""
 
-    def __init__(self, function: Callable[[], Tensor], recorder: Recorder | None) -> None:
+    def __init__(self, function: Callable[..., Tensor], recorder: Recorder | None) -> None:
         self.function, self.recorder = function, recorder
         self.calls = 0
         self.captured: tuple[Any, Tensor] | None = None
 
-    def __call__(self) -> Tensor:
-        if self.recorder is None:
-            return self.function()
+    def __call__(self, *arguments: Any) -> Tensor:
+        if self.recorder is None or arguments:
+            return self.function(*arguments)
         self.calls += 1
         with torch.accelerator.device_index(self.recorder.device.index):
             if self.calls <= _WARM_UP:

@@ -11,10 +11,10 @@ from .replay import Recorder, Replayed, can_replay
 
 
 class Step(Replayed):
-    """Calling it takes a step and returns the loss from before that step."""
+    """Calling it takes a step on `loss` of its arguments, and returns the loss from before."""
 
     def __init__(
-        self, model: nn.Module, loss: Callable[[], Tensor], settings: Settings, replay: bool = True
+        self, model: nn.Module, loss: Callable[..., Tensor], settings: Settings, replay: bool = True
     ) -> None:
         device = next(model.parameters()).device
         replay = replay and can_replay(device) and rank_and_world()[1] == 1
@@ -26,9 +26,10 @@ class Step(Replayed):
             capturable=replay,
         )
 
-        def descend() -> Tensor:  # It must not hold `self`: the cycle would keep a graph's memory.
+        # It must not hold `self`: the cycle would keep a graph's memory.
+        def descend(*batch: int) -> Tensor:
             optimiser.zero_grad()
-            value = loss()
+            value = loss(*batch)
             value.backward()
             sum_gradients(model)
             optimiser.step()
