@@ -174,7 +174,11 @@ def test_node_numbers_do_not_depend_on_later_rows(read):
         (CLEAN, {"time": "when"}, "--time when"),
         (CLEAN, {"weighted": True}, "--weight COLUMN"),
         (CLEAN, {"every": "day"}, "needs dates"),
-        (CLEAN, {"snapshots": 10**6}, "cannot fit in memory: pass --snapshots 30"),
+        (
+            CLEAN,
+            {"snapshots": 10**8},
+            "are too many, the most being 67,108,864: pass --snapshots 30",
+        ),
         (at("01/02/2024"), {}, "line 2.*--date-format '%d/%m/%Y'"),
         (at("2024-01-01", "2024-02-30"), {}, "line 3, column time: '2024-02-30'"),
         (at("2.019", "2.020"), {}, "thousands separator"),

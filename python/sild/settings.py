@@ -4,7 +4,7 @@ import dataclasses
 import operator
 from typing import Any
 
-PERIODS = ("year", "month", "week", "day", "hour")
+PERIODS = ("year", "month", "week", "day", "hour", "minute", "second")
 
 
 def _field(default: Any, meaning: str, least: float = 0, **flag: Any) -> Any:

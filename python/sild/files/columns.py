@@ -12,6 +12,7 @@ from .times import time_kind
 Columns = dict[str, tuple[int, str]]  # The number and name of each role's column.
 ENDS = ("source", "target")
 _CALENDAR = ("year", "month", "week", "day")
+_CLOCK_PERIODS = ("hour", "minute", "second")
 
 
 def time_column(table: Table, free: list[int]) -> int | None:
@@ -87,11 +88,11 @@ def find_columns(
     timed = "time" in needed
     if timed and "time" not in found and (number := time_column(table, free()) or file_time):
         found["time"] = number
-        clock = table.usual("time", free()) if options.every == "hour" else None
+        clock = table.usual("time", free()) if options.every in _CLOCK_PERIODS else None
         if clock and plain(table.columns[clock].name) == "time":
             raise ValueError(
-                f"{table.name}: --every hour needs the date and the clock time in one column: "
-                f"join {table.listing([number, clock])}, or pass --time COLUMN"
+                f"{table.name}: --every {options.every} needs the date and the clock time in one "
+                f"column: join {table.listing([number, clock])}, or pass --time COLUMN"
             )
     lacking = [role for role in needed if role not in found]
     assumed: dict[str, int] = {}

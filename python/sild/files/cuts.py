@@ -58,13 +58,14 @@ def cut_times(
 def check_count(
     times: Times, timeline: Timeline, nodes: int, options: EdgeOptions, past: Past | None
 ) -> str | None:
-    """Raises if a cut cannot fit in memory. Returns the request for a cut, if one is needed."""
+    """Raises if a cut has too many snapshots. Returns the request for a cut, if one is needed."""
     if past is None and not (options.every or options.snapshots) and timeline.count > FEW_TIMES:
         count = f"{timeline.count:,} distinct times"
         return f"{count} are too many to be snapshots: {advice(times, nodes)}"
     if timeline.count > most_snapshots(nodes):
         remedy = "check the latest times, or train again" if past else advice(times, nodes)
         raise ValueError(
-            f"{timeline.count:,} snapshots of {nodes:,} nodes cannot fit in memory: {remedy}"
+            f"{timeline.count:,} snapshots of {nodes:,} nodes are too many, the most being "
+            f"{most_snapshots(nodes):,}: {remedy}"
         )
     return None

@@ -15,6 +15,7 @@ from .names import are_two_sets, plain
 from .numbers import to_float32
 from .read import TableLike, read_table
 from .table import Table
+from .timeline import distinct
 
 _STRENGTHS = ("weight", "w", "count")  # A 0 here means no link, as a rating of 0 does not.
 
@@ -112,7 +113,7 @@ def scan_events(
 
     rows, time = len(time), time[is_link]
     snapshot = timeline.index(time)
-    if past is None and (empty := timeline.count - np.count_nonzero(np.bincount(snapshot))):
+    if past is None and (empty := timeline.count - len(distinct(snapshot))):
         notes.append(f"snapshots with no events: {empty:,} of {timeline.count:,}")
     return Events(
         nodes=nodes,

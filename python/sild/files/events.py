@@ -12,6 +12,7 @@ from .timeline import FEW_TIMES, Timeline
 
 _LISTED = 40  # Snapshots in the text report; more are cut short in the middle.
 _BAR = 30
+_MOST_COUNTS = 20_000  # With more snapshots than this, each count covers several.
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,8 +40,11 @@ class Events:
             source, target = np.minimum(source, target), np.maximum(source, target)
         links = pl.DataFrame({"pair": source * len(self.ids) + target, "t": self.snapshot})
         counts, targets = [], self.nodes.targets
+        step = -(-self.timeline.count // _MOST_COUNTS)
         if self.timeline.count <= FEW_TIMES or not self.obstacles:
-            counts = np.bincount(self.snapshot, minlength=self.timeline.count).tolist()
+            counts = np.bincount(
+                self.snapshot // step, minlength=-(-self.timeline.count // step)
+            ).tolist()
         return {
             "nodes": len(self.ids),
             "events": self.rows,
@@ -53,7 +57,8 @@ class Events:
             "first": self.timeline.label(0),
             "last": self.timeline.label(self.timeline.count - 1),
             "counts": counts,
-            "labels": [self.timeline.label(t) for t in range(len(counts))],
+            "snapshots_per_count": step,
+            "labels": [self.timeline.label(t * step) for t in range(len(counts))],
             "notes": self.notes + self.obstacles,
         }
 
@@ -70,6 +75,8 @@ class Events:
             f"{s['loops']:,} loops, {s['repeats']:,} repeats within a snapshot",
             f"snapshots  {s['snapshots']:,}{uncut}, from {s['first']} to {s['last']}",
         ]
+        if counts and s["snapshots_per_count"] > 1:
+            lines[-1] += f"; each line below counts {s['snapshots_per_count']:,}"
         width, most = max(map(len, s["labels"]), default=0), max(counts, default=1)
         bars = [
             f"  {label:<{width}} {count:>10,} {'#' * -(-count * _BAR // most)}".rstrip()

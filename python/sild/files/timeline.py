@@ -1,7 +1,6 @@
 """The cuts that turn times into snapshot numbers."""
 
 import dataclasses
-import os
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from ..settings import PERIODS, EdgeOptions
 from .times import Times
 
 FEW_TIMES = 256  # Up to this many distinct times are snapshots as they are.
-_UNITS = {"year": "Y", "month": "M", "week": "W", "day": "D", "hour": "h"}
+_UNITS = dict(zip(PERIODS, "YMWDhms", strict=True))  # NumPy's
 _DAY = 86_400
 _MONDAY = 3 * _DAY  # NumPy's weeks start on Thursday, as 1970 did.
-_MOST_SNAPSHOTS = 20_000  # Fifty years of days.
-_BYTES_PER_STATE = 512  # A floor for training: four float32 tensors, 32 wide.
+_MOST_SNAPSHOTS = 2**26  # Two years of seconds. Even an empty snapshot takes 8 bytes.
 _GOOD_COUNT = 30  # Enough snapshots for a spectrum and three splits, yet quick to train.
 _USUAL_GAPS = 3  # A silence that the history had this often, as nights and weekends, is no gap.
 _UNEVEN = 1.5  # Months differ in length, but by less than a skipped one adds.
@@ -151,12 +149,8 @@ class Timeline:
 
 
 def most_snapshots(nodes: int) -> int:
-    """How many snapshots of this many nodes a model could hold in this machine's memory."""
-    states = 2**31 - 1
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        states = min(states, memory // _BYTES_PER_STATE)
-    return max(1, min(_MOST_SNAPSHOTS, states // nodes))
+    """How many snapshots of this many nodes leave each possible link a 64-bit number."""
+    return max(1, min(_MOST_SNAPSHOTS, (2**63 - 1) // nodes**2))
 
 
 def advice(times: Times, nodes: int) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_MOST_ROWS = 256  # in a report by snapshot
+
 
 def auc(score: Tensor, is_positive: Tensor) -> Tensor:
     """The area under the ROC curve, with a tie counted as half. NaN if a score is NaN."""
@@ -51,7 +53,15 @@ class Scores:
         return {"test": test, "untrained": untrained, **further}
 
     def report(self, snapshot: Tensor) -> dict[str, Any]:
-        each = [{"snapshot": t} | self.among(snapshot == t) for t in snapshot.unique().tolist()]
+        """A row of `by_snapshot` covers one snapshot with examples, or a run of them if they are
+        many. It is named after its first."""
+        held, number = snapshot.unique(return_inverse=True)
+        step = -(-len(held) // _MOST_ROWS)
+        runs = (number // step).argsort(stable=True).split((number // step).bincount().tolist())
+        each = [
+            {"snapshot": t} | self.among(run)
+            for t, run in zip(held[::step].tolist(), runs, strict=True)
+        ]
         return self.among(snapshot >= 0) | {"by_snapshot": each}
 
 

@@ -20,6 +20,8 @@ from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
 
+_LONGEST_SPECTRUM = 20_000  # snapshots; the classifier has 64 D weights for each
+
 
 class Labelled:
     """L cells to classify, in parts. They are prepared once if there is one part, else on each use.
@@ -62,6 +64,11 @@ class NodeTask:
     def __init__(self, data: NodeData, settings: Settings, device: torch.device) -> None:
         self.data, self.settings, self.device = data, settings, device
         length, timed = data.graph.num_snapshots, data.snapshot is not None
+        if not timed and length > _LONGEST_SPECTRUM:
+            raise ValueError(
+                f"a label with no time is predicted from all snapshots, and {length:,} are too "
+                f"many: cut the times into at most {_LONGEST_SPECTRUM:,}, or give the labels times"
+            )
         self.snapshot = (
             torch.full_like(data.node, length - 1) if data.snapshot is None else data.snapshot
         )
