@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/prepare.h"
+#include "filter.h"
 #include "kernels.h"
 
 #ifndef SILD_MODULE
@@ -122,8 +123,10 @@ void define_cpu(py::module_ cpu) {
   each("scatter", Scatter{});
   each("project", Project{});
   each("project_backward", ProjectBackward{});
-  each("spectral_filter", SpectralFilter{});
-  each("spectral_filter_backward", SpectralFilterBackward{});
+  each("spectral_filter", DenseFilter{});
+  each("spectral_filter_backward", DenseFilterBackward{});
+  each("indexed_filter", IndexedFilter{});
+  each("indexed_filter_backward", IndexedFilterBackward{});
   each("spectral_mask", SpectralMask{});
   each("spectral_mask_gradient", SpectralMaskGradient{});
   each("invariance_loss", InvarianceLoss{});

@@ -70,6 +70,15 @@ def cases(nodes: int, device: torch.device) -> dict[str, Callable[[], Case]]:
         op, plain = (partial(getattr(module, name), **fixed) for module in (sk, reference))
         return Case(op, plain, inputs)
 
+    def indexed() -> Case:
+        index = torch.randint(-1, nodes, (_WINDOW, nodes)).to(device)
+
+        def call(function: Callable[..., Any], *inputs: Tensor) -> Any:
+            return function(*inputs[:-1], gate=inputs[-1], index=index)
+
+        op, plain = (partial(call, module.spectral_filter) for module in (sk, reference))
+        return Case(op, plain, [h[0], *_mask_network(), torch.rand(_WINDOW // 2 + 1)])
+
     def loss(*classes: int) -> Case:
         target = torch.randint(max(classes, default=2), (_DEGREE * nodes,)).to(device)
         variant = torch.randn(_SAMPLES, *classes).to(device)
@@ -91,6 +100,7 @@ def cases(nodes: int, device: torch.device) -> dict[str, Callable[[], Case]]:
         "edge_dot": partial(alike, "edge_dot", [x, x.flip(1)], pairs=edges),
         "spectral_filter": partial(alike, "spectral_filter", filtered),
         "spectral_filter, window": partial(alike, "spectral_filter", filtered, window=_WINDOW),
+        "spectral_filter, index and gate": indexed,
         "spectral_split": partial(alike, "spectral_split", filtered),
         "spectral_mask": partial(alike, "spectral_mask", [h, mask]),
         "invariance_loss, links": loss,

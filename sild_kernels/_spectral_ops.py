@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from . import _backend, _cpu_tiles
-from ._backend import accumulator, dense, on_device
+from ._backend import accumulator, cast, dense, on_device
+from ._gather import edge_sum
 from ._library import define
+from ._mlp import Mlp
 from ._transforms import bilinear
 
 
@@ -18,6 +20,22 @@ def kernels(device: torch.device) -> Any:
     from ._triton import spectral
 
     return spectral
+
+
+def _dense(*tensors: Any) -> list:
+    return [None if each is None else dense(each) for each in tensors]
+
+
+def _save_tensors(ctx: Any, inputs: tuple, output: Any) -> None:
+    """The tensors come first, and the settings from `tau` on."""
+    count = next(i for i, each in enumerate(inputs) if not isinstance(each, Tensor | None))
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:count])
+    ctx.settings = inputs[count:]
+
+
+def _blank_gradients(h: Tensor, mlp: Mlp) -> tuple[Tensor, Tensor]:
+    return h.new_empty(h.shape), mlp.w1.new_empty(mlp.size)
 
 
 def _filter_fake(h: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -32,56 +50,113 @@ def _filter(*inputs: Any) -> tuple[Tensor, Tensor]:
     h, *mlp, tau, window, split = inputs
     outputs = _filter_fake(*inputs)
     with on_device(h.device):
-        kernels(h.device).filter_forward(dense(h), *map(dense, mlp), tau, window, split, *outputs)
+        kernels(h.device).filter_forward(dense(h), Mlp(*_dense(*mlp)), tau, window, split, *outputs)
     return outputs
-
-
-def _filter_save(ctx: Any, inputs: tuple, output: Any) -> None:
-    *tensors, tau, window, split = inputs
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors)
-    ctx.settings = tau, window, split
 
 
 def _filter_differentiate(ctx: Any, grad_inv: Tensor | None, grad_var: Tensor | None) -> tuple:
     if grad_inv is None and grad_var is None:
         return (None,) * len(ctx.needs_input_grad)
-    h, *parameters = ctx.saved_tensors
-    grad_h, flat = _filter_backward(h, *parameters, *ctx.settings, grad_inv, grad_var)
-    parts = flat.split([each.numel() for each in parameters])
-    grads = (part.view_as(each) for part, each in zip(parts, parameters, strict=True))
-    return grad_h, *grads, None, None, None
+    h, *mlp = ctx.saved_tensors
+    grad_h, row = _filter_backward(h, *mlp, *ctx.settings, grad_inv, grad_var)
+    return grad_h, *Mlp(*mlp).gradients(row), None, None, None
 
 
-def _filter_gradients_fake(
-    h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, *rest: Any
-) -> tuple[Tensor, Tensor]:
-    return h.new_empty(h.shape), w1.new_empty(sum(each.numel() for each in (w1, b1, w2, b2)))
+def _filter_gradients_fake(*inputs: Any) -> tuple[Tensor, Tensor]:
+    h, *mlp, _tau, _window, _split, _grad_inv, _grad_var = inputs
+    return _blank_gradients(h, Mlp(*mlp))
 
 
 def _filter_gradients(*inputs: Any) -> tuple[Tensor, Tensor]:
     h, *mlp, tau, window, split, grad_inv, grad_var = inputs
-    grads = (None if grad is None else dense(grad) for grad in (grad_inv, grad_var))
-    grad_h = h.new_empty(h.shape)
+    grads, grad_h = _dense(grad_inv, grad_var), h.new_empty(h.shape)
     with on_device(h.device):
         backward = kernels(h.device).filter_backward
-        partial = backward(dense(h), *map(dense, mlp), tau, window, split, *grads, grad_h)
+        partial = backward(dense(h), Mlp(*_dense(*mlp)), tau, window, split, *grads, grad_h)
     return grad_h, partial.sum(0)
 
 
-_INPUTS = "Tensor h, Tensor w1, Tensor b1, Tensor w2, Tensor b2, float tau, int window, bool split"
+_MLP = "Tensor w1, Tensor b1, Tensor w2, Tensor b2, Tensor? gate, float tau"
+_INPUTS = f"Tensor h, {_MLP}, int window, bool split"
+_GRADS = "Tensor? grad_inv, Tensor? grad_var"
 # `window` is 0 for the whole sequence. With `split`, the outputs are spectra, [K, N, D, 2].
 apply_filter = define(
     f"spectral_filter({_INPUTS}) -> (Tensor, Tensor)",
     _filter,
     _filter_fake,
-    _filter_save,
+    _save_tensors,
     _filter_differentiate,
 )
 _filter_backward = define(
-    f"spectral_filter_backward({_INPUTS}, Tensor? grad_inv, Tensor? grad_var) -> (Tensor, Tensor)",
+    f"spectral_filter_backward({_INPUTS}, {_GRADS}) -> (Tensor, Tensor)",
     _filter_gradients,
     _filter_gradients_fake,
+)
+
+
+def _indexed_fake(h: Tensor, index: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    shape = index.shape[1], h.shape[1]
+    return h.new_empty(shape), h.new_empty(shape)
+
+
+def check_index(index: Tensor, rows: int) -> None:
+    """Synchronises."""
+    if index.numel() and (largest := int(index.max())) >= rows:
+        raise ValueError(f"index holds the row {largest}, but h has {rows} rows")
+
+
+def _indexed(*inputs: Any) -> tuple[Tensor, Tensor]:
+    h, index, *mlp, tau, validate = inputs
+    if validate:
+        check_index(index, h.shape[0])
+    outputs = _indexed_fake(*inputs)
+    with on_device(h.device):
+        kernels(h.device).indexed_forward(*_dense(h, index), Mlp(*_dense(*mlp)), tau, *outputs)
+    return outputs
+
+
+def _indexed_differentiate(ctx: Any, grad_inv: Tensor | None, grad_var: Tensor | None) -> tuple:
+    if grad_inv is None and grad_var is None:
+        return (None,) * len(ctx.needs_input_grad)
+    (h, index, *mlp), (tau, _validate) = ctx.saved_tensors, ctx.settings
+    grad_h, row = _indexed_backward(h, index, *mlp, tau, grad_inv, grad_var)
+    return grad_h, None, *Mlp(*mlp).gradients(row), None, None
+
+
+def _sum_by_row(values: Tensor, index: Tensor, rows: int) -> Tensor:
+    """From `[W, Q, D]`, which is zero where the index names no row, to `[rows, D]`."""
+    row = index.flatten()
+    place = torch.arange(row.shape[0], dtype=row.dtype, device=row.device)
+    return edge_sum(values.flatten(0, 1), values.new_ones(row.shape), row, place, rows, [], False)
+
+
+def _indexed_gradients_fake(*inputs: Any) -> tuple[Tensor, Tensor]:
+    h, _index, *mlp, _tau, _grad_inv, _grad_var = inputs
+    return _blank_gradients(h, Mlp(*mlp))
+
+
+def _indexed_gradients(*inputs: Any) -> tuple[Tensor, Tensor]:
+    h, index, *mlp, tau, grad_inv, grad_var = inputs
+    grads = _dense(grad_inv, grad_var)
+    grad_windows = h.new_empty(*index.shape, h.shape[1], dtype=accumulator(h.dtype))
+    with on_device(h.device):
+        backward = kernels(h.device).indexed_backward
+        partial = backward(*_dense(h, index), Mlp(*_dense(*mlp)), tau, *grads, grad_windows)
+    return cast(_sum_by_row(grad_windows, index, h.shape[0]), h.dtype), partial.sum(0)
+
+
+# The last sample of each window `h[index[:, q]]`.
+apply_indexed = define(
+    f"indexed_filter(Tensor h, Tensor index, {_MLP}, bool validate) -> (Tensor, Tensor)",
+    _indexed,
+    _indexed_fake,
+    _save_tensors,
+    _indexed_differentiate,
+)
+_indexed_backward = define(
+    f"indexed_filter_backward(Tensor h, Tensor index, {_MLP}, {_GRADS}) -> (Tensor, Tensor)",
+    _indexed_gradients,
+    _indexed_gradients_fake,
 )
 
 

@@ -209,8 +209,22 @@ def _irfft(z: Tensor, length: int) -> Tensor:
     return torch.fft.irfft(z, n=length, dim=0, norm="ortho")
 
 
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, with zeros for a negative index and NaN for one that is too large."""
+    zeros, nans = (table.new_full((1, table.shape[1]), value) for value in (0, torch.nan))
+    padded = _exact(torch.cat([zeros, table, nans]))
+    return functional.embedding(index.long().clamp(-1, table.shape[0]) + 1, padded).to(table.dtype)
+
+
 def spectral_split(
-    h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: float = 1.0
+    h: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor,
+    b2: Tensor,
+    tau: float = 1.0,
+    *,
+    gate: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`sild_kernels.spectral_split` by `torch.fft`: from `[T, N, D]` to two complex `[K, N, D]`.
 
@@ -223,7 +237,11 @@ def spectral_split(
         z = _rfft(h)  # Eq. 2
         hidden = functional.linear(torch.cat([z.real, z.imag], -1), _wide(w1), _wide(b1)).relu()
         m = functional.linear(hidden, _wide(w2), _wide(b2)) / tau  # Eq. 4
-        return m.sigmoid() * z, (-m).sigmoid() * z  # Eq. 5
+        invariant, variant = m.sigmoid(), (-m).sigmoid()
+        if gate is not None:
+            factor = _wide(gate).view(-1, *[1] * (m.dim() - 1))
+            invariant, variant = factor * invariant, factor * variant + (1 - factor)
+        return invariant * z, variant * z  # Eq. 5
 
 
 def spectral_filter(
@@ -234,8 +252,13 @@ def spectral_filter(
     b2: Tensor,
     tau: float = 1.0,
     window: int | None = None,
+    *,
+    gate: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`sild_kernels.spectral_filter` by `torch.fft`: from `[T, N, D]` to two such tensors.
+
+    With an `index` `[W, Q]`, from `[R, D]` to two `[Q, D]`.
 
     Examples:
         >>> mlp = torch.zeros(3, 2), torch.zeros(3), torch.zeros(1, 3), torch.zeros(1)
@@ -243,11 +266,15 @@ def spectral_filter(
         tensor([3., 3., 3., 3.])
     """
     signal = wide = _wide(h)
-    if window is not None:
+    if index is not None:
+        signal = _rows(wide, index)
+        wide = signal[-1]
+    elif window is not None:
         padded = functional.pad(wide, (0, 0, 0, 0, window - 1, 0))
         signal = padded.unfold(0, window, 1).movedim(-1, 0)  # [W, T, N, D]
-    h_inv = _irfft(spectral_split(signal, w1, b1, w2, b2, tau)[0], signal.shape[0])  # Eq. 6
-    if window is not None:
+    z_inv, _ = spectral_split(signal, w1, b1, w2, b2, tau, gate=gate)
+    h_inv = _irfft(z_inv, signal.shape[0])  # Eq. 6
+    if index is not None or window is not None:
         h_inv = h_inv[-1]
     return h_inv.to(h.dtype).contiguous(), (wide - h_inv).to(h.dtype).contiguous()
 

@@ -1,6 +1,7 @@
 """SILD's spectral filter (Eq. 2 to 6): Fourier transform, learned mask and inverse in one pass."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor
 
 from . import _backend, _batch, _checks, _cpu_tiles, reference
 from ._backend import accumulator, cast
-from ._gather import edge_sum
-from ._spectral_ops import apply_filter, apply_mask, kernels
+from ._mlp import Mlp
+from ._spectral_ops import apply_filter, apply_indexed, apply_mask, check_index, kernels
 
 
 def _check_signal(h: Tensor) -> None:
@@ -20,16 +21,20 @@ def _check_signal(h: Tensor) -> None:
         raise ValueError(f"h must hold at least one snapshot, got shape {list(h.shape)}")
 
 
-def _parameters(h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: float) -> list:
-    _check_signal(h)
-    for name, value in (("w1", w1), ("b1", b1), ("w2", w2), ("b2", b2)):
-        _checks.companion(name, value, "h", h)
-    _checks.shape("w1", w1, "hidden", 2 * h.shape[-1])
-    _checks.shape("b1", b1, w1.shape[0])
-    _checks.shape("w2", w2, 1, w1.shape[0])
-    _checks.shape("b2", b2, 1)
+def _checked(mlp: Mlp, tau: float, h: Tensor, length: int) -> Mlp:
+    """The parameters in the accumulator's dtype, for transforms of `length` steps."""
+    for name, value in zip(Mlp._fields, mlp, strict=True):
+        if name != "gate" or value is not None:
+            _checks.companion(name, value, "h", h)
+    _checks.shape("w1", mlp.w1, "hidden", 2 * h.shape[-1])
+    _checks.shape("b1", mlp.b1, mlp.w1.shape[0])
+    _checks.shape("w2", mlp.w2, 1, mlp.w1.shape[0])
+    _checks.shape("b2", mlp.b2, 1)
+    if mlp.gate is not None:
+        _checks.shape("gate", mlp.gate, length // 2 + 1)
     _checks.positive("tau", tau)
-    return [cast(value, accumulator(h.dtype)) for value in (w1, b1, w2, b2)]
+    values: list = [None if each is None else cast(each, accumulator(h.dtype)) for each in mlp]
+    return Mlp(*values)
 
 
 def _in_batch(op: Callable[..., Any], h: Tensor, *others: Any) -> Any:
@@ -43,28 +48,35 @@ def _in_batch(op: Callable[..., Any], h: Tensor, *others: Any) -> Any:
 
 def _fused(h: Tensor, hidden: int, window: int) -> bool:
     """Whether a kernel takes this input. The others go through `torch.fft`."""
-    path = _backend.dense_path(h.device)
+    path, length = _backend.dense_path(h.device), window or h.shape[0]
     if path == "reference" or h.numel() == 0:
         return False
     if path == "cpu":
-        return _cpu_tiles.fits(h.shape[0], window)
+        return _cpu_tiles.fits(length, window)
     itemsize, shared = accumulator(h.dtype).itemsize, _backend.shared_bytes(h.device)
-    return kernels(h.device).fits(h.shape[0], h.shape[2], hidden, window, itemsize, shared)
+    return kernels(h.device).fits(length, h.shape[-1], hidden, window, itemsize, shared)
 
 
-def _windows(h: Tensor, index: Tensor, window: int | None, validate: bool) -> Tensor:
+def _filter_indexed(
+    h: Tensor, index: Tensor, mlp: Mlp, tau: float, window: int | None, validate: bool
+) -> tuple[Tensor, Tensor]:
     _checks.tensor("h", h)
     _checks.shape("h", h, "R", "D")
     _checks.tensor("index", index, _checks.INDICES)
-    _checks.shape("index", index, window or "W", "Q")
+    _checks.shape("index", index, "W" if window is None else window, "Q")
     _checks.device("index", index, "h", h.device)
+    if index.shape[0] == 0 or max(index.numel(), h.shape[0]) > _checks.MAX_INDEX:
+        raise ValueError(
+            "index must have at least one step and under 2^31 entries, and h under 2^31 rows; "
+            f"got the shapes {list(index.shape)} and {list(h.shape)}"
+        )
+    index, mlp = _checks.plain(index), _checked(mlp, tau, h, index.shape[0])
+    if mlp.w1.shape[0] and index.shape[1] and _fused(h, mlp.w1.shape[0], index.shape[0]):
+        return apply_indexed(h, index, *mlp, float(tau), validate)
     if validate:
-        _checks.ids("index", index[index >= 0], h.shape[0], "row")
-    rows = index.flatten().masked_fill(index.flatten() < 0, h.shape[0])
-    table = torch.nn.functional.pad(h, (0, 0, 0, 1))
-    ones = torch.ones_like(rows, dtype=accumulator(h.dtype))
-    slots = torch.arange(rows.shape[0], dtype=rows.dtype, device=h.device)
-    return edge_sum(table, ones, slots, rows, rows.shape[0], [], False).unflatten(0, index.shape)
+        check_index(index, h.shape[0])
+    w1, b1, w2, b2, gate = mlp
+    return reference.spectral_filter(h, w1, b1, w2, b2, tau, gate=gate, index=index)
 
 
 def spectral_filter(
@@ -76,13 +88,14 @@ def spectral_filter(
     tau: float = 1.0,
     window: int | None = None,
     *,
+    gate: Tensor | None = None,
     index: Tensor | None = None,
     validate: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Splits each node's trajectory into its invariant and its variant part.
 
     With `Z = rfft(h, dim=0, norm="ortho")` and `M = w2 @ relu(w1 @ [Re Z, Im Z] + b1) + b2`,
-    `h_inv = irfft(sigmoid(M / tau) * Z)` and `h_var = h - h_inv`.
+    `h_inv = irfft(gate * sigmoid(M / tau) * Z)` and `h_var = h - h_inv`.
 
     Args:
         h: `[..., T, N, D]`.
@@ -93,38 +106,52 @@ def spectral_filter(
         tau: The mask's temperature.
         window: Makes the filter causal: `out[t]` is the last sample of the filter applied to the
             `window` snapshots that end at t, with zeros before the first.
+        gate: `[K]`, a factor on each frequency's mask, by default 1. The MLP cannot tell the
+            frequencies apart; this can. With a window of W steps, K is `W // 2 + 1`.
         index: `[W, Q]`, int32 or int64. Then `h` is a table `[R, D]`, and window q is the rows
             `index[:, q]`, oldest first, with zeros where the index is negative. The results are
             `[Q, D]`: the last sample of each filtered window.
-        validate: Check that `index` is below R, which synchronises with a GPU.
+        validate: Check that `index` is below R, which synchronises with a GPU. Without the
+            check, a window with a larger one gives NaN.
 
     Returns:
-        `h_inv` and `h_var`, both in the shape and dtype of `h`.
+        `h_inv` and `h_var`, both in the dtype of `h`, and in its shape unless there is an index.
 
     Examples:
         >>> h, w1, w2 = torch.full((4, 1, 1), 6.0), torch.zeros(3, 2), torch.zeros(1, 3)
         >>> h_inv, h_var = spectral_filter(h, w1, torch.zeros(3), w2, torch.zeros(1))
         >>> h_inv.flatten()
         tensor([3., 3., 3., 3.])
+        >>> table, index = torch.tensor([[4.0], [8.0]]), torch.tensor([[0, -1], [1, 1]])
+        >>> mlp, means_only = (w1, torch.zeros(3), w2, torch.zeros(1)), torch.tensor([1.0, 0.0])
+        >>> spectral_filter(table, *mlp, gate=means_only, index=index)[0].flatten()
+        tensor([3., 2.])
     """
-    if index is not None:
-        h_inv, h_var = spectral_filter(_windows(h, index, window, validate), w1, b1, w2, b2, tau)
-        return h_inv[-1], h_var[-1]
-    parameters = _parameters(h, w1, b1, w2, b2, tau)
-    if h.dim() > 3:
-        return _in_batch(spectral_filter, h, w1, b1, w2, b2, tau, window)
     size = 0 if window is None else _checks.count("window", window, 1)
+    if index is not None:
+        return _filter_indexed(h, index, Mlp(w1, b1, w2, b2, gate), tau, window, validate)
+    _check_signal(h)
+    parameters = _checked(Mlp(w1, b1, w2, b2, gate), tau, h, size or h.shape[-3])
+    if h.dim() > 3:
+        return _in_batch(partial(spectral_filter, gate=gate), h, w1, b1, w2, b2, tau, window)
     if w1.shape[0] and _fused(h, w1.shape[0], size):
         return apply_filter(h, *parameters, float(tau), size, False)
-    return reference.spectral_filter(h, w1, b1, w2, b2, tau, window)
+    return reference.spectral_filter(h, w1, b1, w2, b2, tau, window, gate=gate)
 
 
 def spectral_split(
-    h: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, tau: float = 1.0
+    h: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor,
+    b2: Tensor,
+    tau: float = 1.0,
+    *,
+    gate: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`spectral_filter` without the inverse transform: the two masked spectra (Eq. 5).
 
-    It takes the arguments of `spectral_filter`, except `window`.
+    It takes the arguments of `spectral_filter`, except `window`, `index` and `validate`.
 
     Returns:
         `z_inv` and `z_var`, both `[..., K, N, D]`: complex128 if `h` is float64, else complex64.
@@ -134,13 +161,14 @@ def spectral_split(
         >>> spectral_split(h, w1, torch.zeros(3), w2, torch.zeros(1))[0].abs().round().flatten()
         tensor([6., 0., 0.])
     """
-    parameters = _parameters(h, w1, b1, w2, b2, tau)
+    _check_signal(h)
+    parameters = _checked(Mlp(w1, b1, w2, b2, gate), tau, h, h.shape[-3])
     if h.dim() > 3:
-        return _in_batch(spectral_split, h, w1, b1, w2, b2, tau)
+        return _in_batch(partial(spectral_split, gate=gate), h, w1, b1, w2, b2, tau)
     if w1.shape[0] and _fused(h, w1.shape[0], 0):
         z_inv, z_var = apply_filter(h, *parameters, float(tau), 0, True)
         return torch.view_as_complex(z_inv), torch.view_as_complex(z_var)
-    return reference.spectral_split(h, w1, b1, w2, b2, tau)
+    return reference.spectral_split(h, w1, b1, w2, b2, tau, gate=gate)
 
 
 def spectral_mask(h: Tensor, mask: Tensor) -> Tensor:

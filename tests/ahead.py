@@ -17,17 +17,27 @@ import triton
 from support import environment
 
 
-def launch_filter(dtype, T, D, hidden, N=3, window=0, split=False, gradients="both"):
+def launch_filter(
+    dtype, T, D, hidden, N=3, window=0, split=False, gradients="both", gate=False, indexed=False
+):
+    from sild_kernels._mlp import Mlp
     from sild_kernels._triton import spectral
 
     acc = torch.promote_types(dtype, torch.float32)
     h = torch.empty(T, N, D, dtype=dtype)
     shapes = [(hidden, 2 * D), (hidden,), (1, hidden), (1,)]
-    inputs = (h, *(torch.empty(shape, dtype=acc) for shape in shapes), 0.7, window, split)
+    factors = torch.empty((window or T) // 2 + 1, dtype=acc) if gate else None
+    mlp = Mlp(*(torch.empty(shape, dtype=acc) for shape in shapes), factors)
     out = torch.empty(T // 2 + 1, N, D, 2, dtype=acc) if split else h
-    spectral.filter_forward(*inputs, out, out)
     grads = {"both": (out, out), "invariant": (out, None), "variant": (None, out)}[gradients]
-    spectral.filter_backward(*inputs, *grads, h)
+    if indexed:
+        inputs = (h.flatten(0, 1), torch.empty(window, N, dtype=torch.int64), mlp, 0.7)
+        spectral.indexed_forward(*inputs, out, out)
+        spectral.indexed_backward(*inputs, *grads, h.to(acc))
+    else:
+        inputs = (h, mlp, 0.7, window, split)
+        spectral.filter_forward(*inputs, out, out)
+        spectral.filter_backward(*inputs, *grads, h)
 
 
 def launch_mask(dtype, T, D):

@@ -29,6 +29,8 @@ CUDA = {
 TRITON = {
     "window_forward": (208, 0),
     "window_backward": (255, 128),
+    "indexed_forward": (208, 0),
+    "indexed_backward": (255, 128),
     "filter_forward": (255, 0),
     "filter_backward": (255, 96),
     "mask": (255, 0),
@@ -45,12 +47,13 @@ def workload_cases():
     """What the ops and a training step launch. The step needs no gradient of the variant part."""
     for w in WORKLOADS:
         sizes = {"T": w.steps, "D": w.width}
-        trained = {"split": True} if w.classes else {"window": w.window}
+        trained = {"split": True} if w.classes else {"window": w.window, "indexed": True}
         for form in (
             {},
             {"split": True},
             {"window": w.window},
             trained | {"gradients": "invariant"},
+            trained | {"gradients": "invariant", "gate": True},
         ):
             yield case("filter", hidden=w.width, **sizes, **form)
         yield case("project", D=2 * w.width, first=w.width, relu=True)

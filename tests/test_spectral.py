@@ -23,20 +23,34 @@ def on(device, values, dtype=torch.float32):
     return [value.detach().to(device, dtype).requires_grad_() for value in values]
 
 
-def run(form, *inputs, tau=1.0):
+def run(form, h, w1, b1, w2, b2, gate=None, tau=1.0):
+    """A form that is a tensor is an index."""
     if form == "split":
-        return sk.spectral_split(*inputs, tau=tau)
-    return sk.spectral_filter(*inputs, tau=tau, window=None if form == "whole" else form)
+        return sk.spectral_split(h, w1, b1, w2, b2, tau, gate=gate)
+    keywords = {"index": form} if torch.is_tensor(form) else {"window": form}
+    return sk.spectral_filter(
+        h, w1, b1, w2, b2, tau, gate=gate, **{} if form == "whole" else keywords
+    )
 
 
-def define(form, h, w1, b1, w2, b2, tau=1.0):
+def windows_of(table, index):
+    return torch.where(index.cpu()[..., None] < 0, 0, table[index.cpu().clamp(min=0)])
+
+
+def define(form, h, w1, b1, w2, b2, gate=None, tau=1.0):
+    if torch.is_tensor(form):
+        parts = define("whole", windows_of(h, form), w1, b1, w2, b2, gate, tau)
+        return tuple(part[-1] for part in parts)
     if isinstance(form, int):
         history = torch.cat([h.new_zeros(form - 1, *h.shape[1:]), h])
         windows = history.unfold(0, form, 1).movedim(-1, 0)  # [W, T, N, D]
-        return tuple(part[-1] for part in define("whole", windows, w1, b1, w2, b2, tau))
+        return tuple(part[-1] for part in define("whole", windows, w1, b1, w2, b2, gate, tau))
     z = torch.fft.rfft(h, dim=0, norm="ortho")
     logit = (torch.relu(torch.cat([z.real, z.imag], -1) @ w1.T + b1) @ w2.T + b2) / tau
     parts = torch.sigmoid(logit) * z, torch.sigmoid(-logit) * z
+    if gate is not None:
+        invariant = (parts[0].movedim(0, -1) * gate).movedim(-1, 0)
+        parts = invariant, z - invariant
     if form == "split":
         return parts
     return tuple(torch.fft.irfft(part, len(h), dim=0, norm="ortho") for part in parts)
@@ -47,11 +61,12 @@ def define_mask(h, mask):
 
 
 def check(form, ours, tau=0.7, used=(0, 1)):
-    h, w1, b1, w2, b2 = on("cpu", ours, torch.float64)
+    h, w1, b1, w2, b2, *gate = on("cpu", ours, torch.float64)
     # Each frequency of each node has its own copy of the biases, to keep their gradients' terms.
     rows = (form // 2 + 1, *h.shape[:2]) if isinstance(form, int) else (len(h) // 2 + 1, h.shape[1])
-    exact = [h, w1, b1.expand(*rows, -1), w2, b2.expand(*rows, -1)]
-    expected = define(form, *exact, tau)
+    rows = (len(form) // 2 + 1, form.shape[1]) if torch.is_tensor(form) else rows
+    exact = [h, w1, b1.expand(*rows, -1), w2, b2.expand(*rows, -1), *gate]
+    expected = define(form, *exact, tau=tau)
     with poisoned_memory():
         outputs = run(form, *ours, tau=tau)
         upstream = [torch.randn_like(outputs[i]) for i in used]
@@ -62,9 +77,10 @@ def check(form, ours, tau=0.7, used=(0, 1)):
     assert {part.dtype for part in outputs} == {spectrum if form == "split" else ours[0].dtype}
     assert_close(outputs[0], expected[0], "invariant")
     # h_var is h - h_inv, so its promised error is relative to h.
-    scale = exact[0].norm() / expected[1].norm() if form != "split" and exact[0].any() else 1
+    newest = windows_of(h, form)[-1] if torch.is_tensor(form) else h
+    scale = newest.norm() / expected[1].norm() if form != "split" and exact[0].any() else 1
     assert_close(outputs[1], expected[1], "variant", TOLERANCES[outputs[1].dtype] * scale)
-    for name, grad, value in zip(NAMES, grads, exact_grads, strict=True):
+    for name, grad, value in zip(NAMES + ["gate"] * len(gate), grads, exact_grads, strict=True):
         if name in ("b1", "b2") and grad.dtype == torch.float32:
             assert_is_sum(grad, value.flatten(0, -2), f"grad of {name}")
         else:

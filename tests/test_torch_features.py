@@ -50,6 +50,10 @@ def cases(device, length=5):
         "one table": (lambda a: sk.edge_dot(a, a, pairs, validate=False), [(N, D)]),
         "filter": (lambda *a: torch.stack(sk.spectral_filter(*a, tau=2.0)), [h, *mlp]),
         "window": (lambda *a: sk.spectral_filter(*a, window=3)[0], [h, *mlp]),
+        "indexed": (
+            lambda *a: sk.spectral_filter(*a[:-1], gate=a[-1], index=pairs - 3, validate=False)[0],
+            [(N, D), *mlp, (2,)],
+        ),
         "split": (lambda *a: torch.view_as_real(sk.spectral_split(*a)[1]), [h, *mlp]),
         "mask": (sk.spectral_mask, [h, (length // 2 + 1, N, 1)]),
         "classes": (lambda z: sk.invariance_loss(z, variant, label, validate=False), [(N, 3)]),

@@ -15,7 +15,7 @@ from sild_kernels import _library, _transforms, _untraced
 from support import assert_close, random_edges
 from test_torch_features import NAMES, D, N, assert_all_close, cases, results
 
-OTHERS = ["attention", "edge scores", "filter", "window", "split", "classes", "binary"]
+OTHERS = ["attention", "edge scores", "filter", "window", "indexed", "split", "classes", "binary"]
 LINEAR = [name for name in NAMES if name not in OTHERS] + ["one call", "layer"]
 
 

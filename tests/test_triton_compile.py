@@ -55,12 +55,14 @@ def test_windows_to_32_fit_at_any_length(capability):
 def test_every_kernel_compiles(capability):
     cases = [
         case("filter", T=16, D=16, hidden=32),
-        case("filter", T=17, D=32, hidden=64, split=True),
+        case("filter", T=17, D=32, hidden=64, split=True, gate=True),
         case("filter", T=17, D=32, hidden=64, window=6),
         case("filter", "bfloat16", T=23, D=5, hidden=7, gradients="variant"),
         case("filter", "float16", T=1, D=1, hidden=1, window=1, gradients="invariant"),
         case("filter", "float64", T=1, D=3, hidden=5),
-        case("filter", "float64", T=9, D=3, hidden=5, window=3),
+        case("filter", "float64", T=9, D=3, hidden=5, window=3, gate=True),
+        case("filter", T=17, D=32, hidden=64, window=6, indexed=True, gate=True),
+        case("filter", "bfloat16", T=1, D=1, hidden=1, window=1, indexed=True, gradients="variant"),
         case("mask", T=24, D=16),
         case("loss", P=1000, S=1000),
         case("loss", "float64", P=1, S=2),

@@ -111,6 +111,38 @@ def windowed(transform: Transform, case: Case) -> Function:
     return partial(filter_windows, transform(case.context.workload.window, case.inputs[0]))
 
 
+def indexed(transform: Transform, case: Case) -> Function:
+    """One more row, of zeros, stands for the steps before the first snapshot."""
+    table, index = case.inputs[0], case.extras["index"]
+    t, rows = transform(len(index), table), index.masked_fill(index < 0, len(table)).flatten()
+    rows = rows.long() if rows.is_cpu else rows  # the CPU's threaded backward needs int64
+
+    def function(h: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
+        windows = F.pad(h, (0, 0, 0, 1)).index_select(0, rows).unflatten(0, index.shape)
+        return filter_last(t, windows, *mlp)
+
+    return function
+
+
+def exact_indexed(case: Case) -> Function:
+    """`torch.fft` on a few windows at a time."""
+    table, index = case.inputs[0], case.extras["index"]
+    t, size = (
+        Fft(len(index), table),
+        max(_EXACT_ELEMENTS // table.shape[1], len(table) // len(index)),
+    )
+
+    def piece(rows: Tensor, padded: Tensor, *mlp: Tensor) -> tuple[Tensor, Tensor]:
+        return filter_last(t, padded[rows], *mlp)
+
+    def function(h: Tensor, *mlp: Tensor) -> list[Tensor]:
+        padded, pieces = F.pad(h, (0, 0, 0, 1)), index.long().clamp(min=-1).split(size, dim=1)
+        outputs = [checkpoint(piece, rows, padded, *mlp, use_reentrant=False) for rows in pieces]
+        return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
+
+    return function
+
+
 def split(transform: Transform, case: Case) -> Function:
     return partial(split_spectrum, transform(len(case.inputs[0]), case.inputs[0]))
 

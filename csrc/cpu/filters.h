@@ -34,7 +34,7 @@ struct WholeFilter {
   Vectors<A> samples, spectrum, grads, grad_spectrum;
   OuterSum<A> grad_w1;
 
-  WholeFilter(const Signal& signal, const Mlp& mlp, int64_t, bool training)
+  WholeFilter(const Signal& signal, const GatedMlp& mlp, int64_t, bool training)
       : fourier(signal, signal.length),
         net(mlp, fourier.bins),
         bins(fourier.bins),
@@ -91,6 +91,39 @@ struct WholeFilter {
     finish_backward();
   }
 
+  // `forward` for the last sample alone, which it leaves in the signal's first step.
+  void forward_last() {
+    find_mask();
+    V* __restrict out = signal();
+    std::fill_n(out, row / 2, V{});
+    for (int64_t k = 0; k < bins; ++k) {
+      const auto [real, imaginary] = fourier.in_last_sample(k);
+      const V from_real = net.mask[k] * real, from_imaginary = net.mask[k] * imaginary;
+      const V* __restrict z = bin(spectrum, k);
+      for (int64_t d = 0, count = row / 2; d < count; ++d)
+        out[d] += from_real * z[2 * d] + from_imaginary * z[2 * d + 1];
+    }
+  }
+
+  // `backward` from the gradient of the last sample alone, given in grad's first step.
+  void backward_last() {
+    find_mask();
+    const V* __restrict upstream = grad();
+    for (int64_t k = 0; k < bins; ++k) {
+      const auto [real, imaginary] = fourier.in_last_sample(k);
+      const V to_real = net.mask[k] * real, to_imaginary = net.mask[k] * imaginary;
+      const V* __restrict z = bin(spectrum, k);
+      V* __restrict grad_z = bin(grad_spectrum, k);
+      V along_real{}, along_imaginary{};
+      for (int64_t d = 0, count = row / 2; d < count; ++d) {
+        along_real += upstream[d] * z[2 * d], along_imaginary += upstream[d] * z[2 * d + 1];
+        grad_z[2 * d] = to_real * upstream[d], grad_z[2 * d + 1] = to_imaginary * upstream[d];
+      }
+      net.grad_mask[k] = real * along_real + imaginary * along_imaginary;
+    }
+    finish_backward();
+  }
+
   // Goes on from `net.grad_mask`, and from the direct part of the gradient in `grad_spectrum`.
   void finish_backward() {
     net.backward();
@@ -127,7 +160,7 @@ struct WindowFilter {
   Vectors<A> samples, projected, taps, grads, grad_samples, grad_projected;
   OuterSum<A> grad_w1;
 
-  WindowFilter(const Signal& signal, const Mlp& mlp, int64_t window, bool training)
+  WindowFilter(const Signal& signal, const GatedMlp& mlp, int64_t window, bool training)
       : length(signal.length),
         width(signal.width),
         window(window),
@@ -147,10 +180,10 @@ struct WindowFilter {
     const Fourier<A> fourier(signal, window);
     const Matrix<const A> cosine = fourier.cosine, sine = fourier.sine;
     for (int64_t k = 0; k < bins; ++k) {
+      const auto [real, imaginary] = fourier.in_last_sample(k);
       for (int64_t j = 0; j < window; ++j) {
         basis[(2 * k) * window + j] = cosine(k, j), basis[(2 * k + 1) * window + j] = sine(k, j);
-        last[k * window + j] = fourier.multiplicity(k) * (cosine(k, j) * cosine(k, window - 1) +
-                                                          sine(k, j) * sine(k, window - 1));
+        last[k * window + j] = real * cosine(k, j) + imaginary * sine(k, j);
       }
     }
   }

@@ -24,6 +24,12 @@ struct Fourier {
   // How many frequencies of the full spectrum a bin stands for.
   A multiplicity(int64_t bin) const { return bin == 0 || bin > pairs ? 1 : 2; }
 
+  // The weights of a bin's real and imaginary parts in the last sample of irfft.
+  std::pair<A, A> in_last_sample(int64_t bin) const {
+    const A times = multiplicity(bin);
+    return {times * cosine(bin, length - 1), times * sine(bin, length - 1)};
+  }
+
   // rfft. Overwrites the signal.
   void analyse(V* signal, V* spectrum) const {
     fold(signal);

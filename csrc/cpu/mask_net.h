@@ -4,6 +4,7 @@
 #include "cpu/functions.h"
 #include "cpu/parallel.h"
 #include "cpu/tiles.h"
+#include "filter.h"
 
 namespace sild::SILD_LEVEL {
 
@@ -11,26 +12,30 @@ template <class A>
 struct MaskNet {
   using V = Vec<A>;
   int64_t hidden, bins;
-  const A *w1, *b1, *w2;
+  const A *w1, *b1, *w2, *gate;
   A b2, sharpness;
   Vectors<A> units;             // [hidden][bins]: before the bias, then active, then their gradient
   Vectors<A> mask, complement;  // [bins]
+  Vectors<A> open, shut;        // [bins]: those two before the gate
   Vectors<A> grad_mask;         // [bins]
-  Vectors<A> sums;              // of the gradients of b1, w2 and b2, lane by lane
+  Vectors<A> sums;              // of the gradients of b1, w2, b2 and the gate, lane by lane
 
-  MaskNet(const Mlp& mlp, int64_t bins)
+  MaskNet(const GatedMlp& mlp, int64_t bins)
       : hidden(mlp.hidden),
         bins(bins),
         w1(static_cast<const A*>(mlp.w1)),
         b1(static_cast<const A*>(mlp.b1)),
         w2(static_cast<const A*>(mlp.w2)),
+        gate(static_cast<const A*>(mlp.gate)),
         b2(*static_cast<const A*>(mlp.b2)),
         sharpness(1 / mlp.tau),
         units(hidden * bins),
         mask(bins),
         complement(bins),
+        open(bins),
+        shut(bins),
         grad_mask(bins),
-        sums(2 * hidden + 1) {}
+        sums(2 * hidden + 1 + (gate ? bins : 0)) {}
 
   Matrix<V> by_unit() { return {units.data(), bins, 1}; }
 
@@ -49,7 +54,11 @@ struct MaskNet {
           });
         }
         unroll<kCount>([&](auto i) SILD_LAMBDA {
-          sigmoids<A>((logit[i] + b2) * sharpness, mask[k + i], complement[k + i]);
+          V yes, no;
+          sigmoids<A>((logit[i] + b2) * sharpness, yes, no);
+          const A factor = gate ? gate[k + i] : 1;
+          open[k + i] = yes, shut[k + i] = no;
+          mask[k + i] = factor * yes, complement[k + i] = factor * no + (1 - factor);
         });
       });
     }
@@ -59,7 +68,8 @@ struct MaskNet {
   void backward() {
     V* __restrict grad = grad_mask.data();
     for (int64_t k = 0; k < bins; ++k) {
-      grad[k] *= mask[k] * complement[k] * sharpness;
+      if (gate) sums[2 * hidden + 1 + k] += grad[k] * open[k];
+      grad[k] *= mask[k] * shut[k] * sharpness;
       sums[2 * hidden] += grad[k];
     }
     for (int64_t j = 0, count = bins; j < hidden; ++j) {

@@ -3,6 +3,8 @@
 // A thread owns all snapshots of one vector's worth of nodes at a time, so each input is read once
 // and each output written once. Short sequences are bound by that traffic, long or wide ones by
 // multiply-adds.
+#include <limits>
+
 #include "cpu/filters.h"
 
 namespace sild::SILD_LEVEL {
@@ -95,6 +97,50 @@ struct Nodes {
   int64_t ahead() const { return kLanes<A> * width; }
 };
 
+// The windows of an indexed filter, of which a tile has one in each lane.
+template <class T>
+class Windows {
+  using A = Acc<T>;
+  using V = Vec<A>;
+  const T* table;
+  Ids index;
+  int64_t length, count, width, rows;
+  std::vector<T> zeros, nans;  // what is read where the index names no row
+
+ public:
+  template <class Args>
+  explicit Windows(const Args& args)
+      : table(static_cast<const T*>(args.signal.h)),
+        index(args.index),
+        length(args.signal.length),
+        count(args.signal.nodes),
+        width(args.signal.width),
+        rows(args.rows),
+        zeros(width, T(0.0f)),
+        nans(width, T(std::numeric_limits<float>::quiet_NaN())) {}
+
+  bool has_row(int64_t step, int64_t window) const {
+    return uint64_t(index[step * count + window]) < uint64_t(rows);
+  }
+
+  const T* row(int64_t step, int64_t window) const {
+    const int64_t id = index[step * count + window];
+    return uint64_t(id) < uint64_t(rows) ? table + id * width : (id < 0 ? zeros : nans).data();
+  }
+
+  void read(V* tile, const Nodes<T>& own) const {
+    const int64_t next = own.first + own.count, coming = std::min<int64_t>(count - next, kLanes<A>);
+    for (int64_t step = 0; step < length; ++step) {
+      for (int64_t i = 0; i < coming; ++i) prefetch(row(step, next + i), width);
+      const T* from[kLanes<A>] = {};
+      for (int i = 0; i < own.count; ++i) from[i] = row(step, own.first + i);
+      read_tile<A>(tile + step * width, own.count, width,
+                   [&](int64_t i, int64_t col, auto lanes)
+                       SILD_LAMBDA { return load(from[i] + col, lanes); });
+    }
+  }
+};
+
 template <class A>
 int64_t tiles_of(const Signal& s) {
   return ceil_div(s.nodes, kLanes<A>);
@@ -122,7 +168,7 @@ void prefer_huge_output(const Signal& s, void* out) {
 }
 
 template <class T, template <class> class Filter>
-void filter(const SpectralFilter& args, int threads) {
+void filter(const DenseFilter& args, int threads) {
   using A = Acc<T>;
   for_tiles<A>(args.signal, threads, [&] {
     return [&, f = Filter<A>(args.signal, args.mlp, args.window, false)](int64_t tile) mutable {
@@ -135,7 +181,7 @@ void filter(const SpectralFilter& args, int threads) {
 }
 
 template <class T>
-void split(const SpectralFilter& args, int threads) {
+void split(const DenseFilter& args, int threads) {
   using A = Acc<T>;
   for_tiles<A>(args.signal, threads, [&] {
     return [&, f = WholeFilter<A>(args.signal, args.mlp, 0, false)](int64_t tile) mutable {
@@ -159,13 +205,14 @@ void split(const SpectralFilter& args, int threads) {
 }
 
 // Runs `body(filter, tile)` on every tile, and leaves each part's weight gradients in its row.
-template <class A, class Filter, class Body>
-void for_parts(const SpectralFilterBackward& args, int threads, Body body) {
+template <class A, class Filter, class Args, class Body>
+void for_parts(const Args& args, int64_t window, int threads, Body body) {
   const int64_t tiles = tiles_of<A>(args.signal);
-  const int64_t size = args.mlp.hidden * (2 * args.signal.width + 2) + 1;
+  const int64_t gates = args.mlp.gate ? (window ? window : args.signal.length) / 2 + 1 : 0;
+  const int64_t size = args.mlp.hidden * (2 * args.signal.width + 2) + 1 + gates;
   prefer_huge_pages(args.partial, args.parts * size * sizeof(A));
   parallel_workers(args.parts, threads, [&] {
-    return [&, f = Filter(args.signal, args.mlp, args.window, true)](int64_t part) mutable {
+    return [&, f = Filter(args.signal, args.mlp, window, true)](int64_t part) mutable {
       const int64_t end = tiles * (part + 1) / args.parts;
       for (int64_t tile = tiles * part / args.parts; tile < end; ++tile) body(f, tile);
       f.flush(static_cast<A*>(args.partial) + part * size);
@@ -175,8 +222,8 @@ void for_parts(const SpectralFilterBackward& args, int threads, Body body) {
 
 // h_var = h - h_inv, so its gradient passes straight to h, and with a minus sign to h_inv.
 template <class T, template <class> class Filter>
-void filter_backward(const SpectralFilterBackward& args, int threads) {
-  for_parts<Acc<T>, Filter<Acc<T>>>(args, threads, [&](auto& f, int64_t tile) {
+void filter_backward(const DenseFilterBackward& args, int threads) {
+  for_parts<Acc<T>, Filter<Acc<T>>>(args, args.window, threads, [&](auto& f, int64_t tile) {
     const Nodes<T> nodes(args.signal, tile);
     nodes.read(f.signal(), args.signal.h);
     nodes.read(f.grad(), args.grad_inv, args.grad_var);
@@ -186,9 +233,9 @@ void filter_backward(const SpectralFilterBackward& args, int threads) {
 }
 
 template <class T>
-void split_backward(const SpectralFilterBackward& args, int threads) {
+void split_backward(const DenseFilterBackward& args, int threads) {
   using A = Acc<T>;
-  for_parts<A, WholeFilter<A>>(args, threads, [&](WholeFilter<A>& f, int64_t tile) {
+  for_parts<A, WholeFilter<A>>(args, 0, threads, [&](WholeFilter<A>& f, int64_t tile) {
     const Nodes<T> nodes(args.signal, tile);
     const Nodes<A> spectra(f.bins, args.signal.nodes, f.row, tile);
     nodes.read(f.signal(), args.signal.h);
@@ -209,6 +256,52 @@ void split_backward(const SpectralFilterBackward& args, int threads) {
     }
     f.finish_backward();
     nodes.write(f.grad(), args.grad_h);
+  });
+}
+
+template <class T>
+void indexed(const IndexedFilter& args, int threads) {
+  using A = Acc<T>;
+  const Signal& s = args.signal;
+  const Windows<T> windows(args);
+  for_tiles<A>(s, threads, [&] {
+    return [&, f = WholeFilter<A>(s, args.mlp, 0, false)](int64_t tile) mutable {
+      const Nodes<T> own(1, s.nodes, s.width, tile);
+      windows.read(f.signal(), own);
+      f.forward_last();
+      T *inv = own.at(args.out_inv, 0), *var = own.at(args.out_var, 0);
+      write_tile<A>(f.signal(), own.count, s.width,
+                    [&](int64_t i, int64_t col, Vec<A> value, auto lanes) SILD_LAMBDA {
+                      const T* newest = windows.row(s.length - 1, own.first + i);
+                      store(inv + i * s.width + col, value, lanes);
+                      store(var + i * s.width + col, load(newest + col, lanes) - value, lanes);
+                    });
+    };
+  });
+}
+
+template <class T>
+void indexed_backward(const IndexedFilterBackward& args, int threads) {
+  using A = Acc<T>;
+  const Signal& s = args.signal;
+  const Windows<T> windows(args);
+  for_parts<A, WholeFilter<A>>(args, 0, threads, [&](WholeFilter<A>& f, int64_t tile) {
+    const Nodes<T> own(1, s.nodes, s.width, tile);
+    windows.read(f.signal(), own);
+    own.read(f.grad(), args.grad_inv, args.grad_var);
+    f.backward_last();
+    if (args.grad_var) {  // The signal has served, so it has room for this.
+      own.read(f.signal(), args.grad_var);
+      for (int64_t d = 0; d < s.width; ++d) f.grad()[(s.length - 1) * s.width + d] += f.signal()[d];
+    }
+    const Nodes<A> steps(s, tile);
+    steps.write(f.grad(), args.grad_h);
+    for (int64_t step = 0; step < s.length; ++step) {
+      for (int i = 0; i < own.count; ++i) {
+        if (windows.has_row(step, own.first + i)) continue;
+        std::fill_n(steps.at(args.grad_h, step) + i * s.width, s.width, A(0));
+      }
+    }
   });
 }
 
@@ -272,7 +365,7 @@ void mask_gradient(const SpectralMaskGradient& args, int threads) {
 }  // namespace
 
 template <>
-void run(const SpectralFilter& args, Dtype dtype, int threads) {
+void run(const DenseFilter& args, Dtype dtype, int threads) {
   with_dtype(dtype, [&](auto type) {
     using T = decltype(type);
     prefer_huge_output<T>(args.signal, args.out_inv);
@@ -285,7 +378,7 @@ void run(const SpectralFilter& args, Dtype dtype, int threads) {
 }
 
 template <>
-void run(const SpectralFilterBackward& args, Dtype dtype, int threads) {
+void run(const DenseFilterBackward& args, Dtype dtype, int threads) {
   with_dtype(dtype, [&](auto type) {
     using T = decltype(type);
     prefer_huge_output<T>(args.signal, args.grad_h);
@@ -293,6 +386,23 @@ void run(const SpectralFilterBackward& args, Dtype dtype, int threads) {
                         : args.window ? filter_backward<T, WindowFilter>
                                       : filter_backward<T, WholeFilter>;
     kernel(args, threads_for(args.signal, threads));
+  });
+}
+
+template <>
+void run(const IndexedFilter& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) {
+    for (void* out : {args.out_inv, args.out_var})
+      prefer_huge_pages(out, args.signal.nodes * args.signal.width * sizeof(type));
+    indexed<decltype(type)>(args, threads_for(args.signal, threads));
+  });
+}
+
+template <>
+void run(const IndexedFilterBackward& args, Dtype dtype, int threads) {
+  with_dtype(dtype, [&](auto type) {
+    prefer_huge_output<Acc<decltype(type)>>(args.signal, args.grad_h);
+    indexed_backward<decltype(type)>(args, threads_for(args.signal, threads));
   });
 }
 

@@ -144,8 +144,18 @@ def mask_backward(
 
 
 @triton.jit
+def own_partials(
+    partials: tl.tensor, gate: tl.tensor, K: tl.tensor, D: tl.constexpr, H: tl.constexpr
+) -> tl.tuple:
+    """Return this program's row of partials, and where the gate's K values follow the network's."""
+    WEIGHTS: tl.constexpr = 2 * D * H + 2 * H + 1
+    row = partials + tl.program_id(0).to(tl.int64) * (WEIGHTS if gate is None else WEIGHTS + K)
+    return row, row + WEIGHTS
+
+
+@triton.jit
 def store_gradients(
-    partials: tl.tensor,
+    row: tl.tensor,
     w1: tl.tensor,
     sums: Sums,
     network: Network,
@@ -154,8 +164,7 @@ def store_gradients(
     H: tl.constexpr,
     DP: tl.constexpr,
 ) -> None:
-    """Write this program's row of partials: w1, b1, w2 and b2, flattened."""
-    row = partials + tl.program_id(0).to(tl.int64) * (2 * D * H + 2 * H + 1)
+    """Write the start of a row of partials: w1, b1, w2 and b2, flattened."""
     channel, unit = tl.arange(0, DP), tl.arange(0, sums.units.shape[1])
     units = tl.sum(sums.units, 0)
     # The hidden layer is active * (z @ w1 + b1), so its sum needs no product of its own.

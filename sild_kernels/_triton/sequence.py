@@ -15,6 +15,7 @@ from .mask_network import (
     load_network,
     mask_backward,
     masks,
+    own_partials,
     store_gradients,
     zero_sums,
 )
@@ -151,6 +152,12 @@ def _scaled(gain: tl.tensor, z: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def _gate_of_rows(gate: tl.tensor, T: tl.tensor, KP: tl.constexpr, BN: tl.constexpr) -> tl.tensor:
+    k = tl.arange(0, KP * BN) // BN
+    return tl.load(gate + k, 2 * k <= T, 0.0)
+
+
+@triton.jit
 def _interleaved(z: tl.tuple) -> tl.tensor:
     return tl.interleave(z[0], z[1])
 
@@ -168,6 +175,7 @@ def filter_forward_kernel(
     b1: tl.tensor,
     w2: tl.tensor,
     b2: tl.tensor,
+    gate: tl.tensor,
     out_inv: tl.tensor,
     out_var: tl.tensor,
     inverse_tau: tl.float64,
@@ -195,6 +203,9 @@ def filter_forward_kernel(
         early, late = _load_halves(h, snapshots, acc)
         z = _to_rows(_products(waves, _fold((early, late)), PRECISION), BN)
         invariant, variant, _hidden = masks(z, network, PRECISION)
+        if gate is not None:
+            factor = _gate_of_rows(gate, T, KP, BN)
+            invariant, variant = factor * invariant, factor * variant + (1 - factor)
         if SPLIT:
             offsets, exists = _spectrum_rows(tile, T, N, D, KP, BN, DP)
             tl.store(out_inv + offsets, _interleaved(_scaled(invariant, z)), exists)
@@ -215,6 +226,7 @@ def filter_backward_kernel(
     b1: tl.tensor,
     w2: tl.tensor,
     b2: tl.tensor,
+    gate: tl.tensor,
     grad_inv: tl.tensor,
     grad_var: tl.tensor,
     grad_h: tl.tensor,
@@ -243,6 +255,7 @@ def filter_backward_kernel(
     waves = _load_basis(basis, T, KP, PRECISION)
     network = load_network(w1, b1, w2, b2, inverse_tau, 1.0, D, H, DP, HP, PRECISION)
     sums = zero_sums(KP * BN, DP, HP, GROUPS, acc)
+    grad_gate = tl.zeros([KP * BN], acc)
     multiplicity = _multiplicity(tl.arange(0, KP)[:, None], T)
     tiles, programs = tl.cdiv(N, BN), tl.num_programs(0)
     previous, grad_z = tiles, (tl.zeros([KP * BN, DP], acc),) * 2  # a tile with no nodes
@@ -276,13 +289,22 @@ def filter_backward_kernel(
         else:
             grad = _to_rows(grad, BN)
         grad_mask = tl.sum(grad[0] * z[0] + grad[1] * z[1], 1)
-        mask, through_mask, sums = mask_backward(z, grad_mask, network, sums, True, PRECISION)
-        direct = _scaled(mask, grad)
+        factor = 1.0 if gate is None else _gate_of_rows(gate, T, KP, BN)
+        mask, through_mask, sums = mask_backward(
+            z, factor * grad_mask, network, sums, True, PRECISION
+        )
+        if gate is not None:
+            grad_gate += grad_mask * mask
+        direct = _scaled(factor * mask, grad)
         grad_z = (through_mask[0] + direct[0], through_mask[1] + direct[1])
         if SPLIT and grad_var is not None:
             grad_z = _sides(add_variant_gradient(_interleaved(grad_z), grad_var, offsets, exists))
         previous = tile
-    store_gradients(partials, w1, sums, network, 1.0, D, H, DP)
+    row, gate_row = own_partials(partials, gate, T // 2 + 1, D, H)
+    store_gradients(row, w1, sums, network, 1.0, D, H, DP)
+    if gate is not None:
+        k = tl.arange(0, KP)
+        tl.store(gate_row + k, tl.sum(tl.reshape(grad_gate, [KP, BN]), 1), 2 * k <= T)
 
 
 @triton.jit(do_not_specialize=["stride_k", "stride_n", "T", "N"])

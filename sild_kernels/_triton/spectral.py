@@ -1,13 +1,15 @@
 """Launches the spectral kernels, with the same functions as `_cpu_tiles` has."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._basis import fourier_basis
-from . import causal, sequence, tiles
+from .._mlp import Mlp
+from . import causal, indexed, sequence, tiles
 from .launch import OPTIONS, ceil_div, dot_precision, multiprocessors
 from .tiles import Tile
 from .tiles import fits as fits
@@ -18,21 +20,22 @@ _MOST_REGISTERS = 255
 choose_tile = functools.lru_cache(maxsize=64)(tiles.choose)
 
 
-def _constants(h: Tensor, tile: Tile, acc: torch.dtype) -> dict[str, Any]:
+def _constants(shape: Sequence[int], tile: Tile, like: Tensor) -> dict[str, Any]:
     """Return the sizes and compiler options that every kernel takes by keyword."""
-    T, N, D = h.shape
-    sizes = {"T": T, "N": N, "D": D, "BN": tile.BN, "DP": tile.DP}
-    return sizes | OPTIONS | {"PRECISION": dot_precision(acc, h.device), "num_warps": tile.warps}
+    _, N, D = shape
+    sizes = {"N": N, "D": D, "BN": tile.BN, "DP": tile.DP, "num_warps": tile.warps}
+    return sizes | OPTIONS | {"PRECISION": dot_precision(like.dtype, like.device)}
 
 
 def _plan_filter(
-    h: Tensor, w1: Tensor, window: int, backward: bool
+    shape: Sequence[int], mlp: Mlp, window: int, backward: bool
 ) -> tuple[Tile, Tensor | None, dict[str, Any]]:
     """Return the tile, the basis and the keywords that the filters share."""
-    (T, _, D), hidden = h.shape, w1.shape[0]
-    tile = choose_tile(T, D, hidden, window, w1.dtype.itemsize, backward)
-    basis = None if tile.unrolled else fourier_basis(window or T, w1.dtype, h.device)
-    return tile, basis, _constants(h, tile, w1.dtype) | {"H": hidden, "HP": tile.HP}
+    (T, _, D), w1 = shape, mlp.w1
+    tile = choose_tile(T, D, w1.shape[0], window, w1.dtype.itemsize, backward)
+    basis = None if tile.unrolled else fourier_basis(window or T, w1.dtype, w1.device)
+    constants = _constants(shape, tile, w1) | {"H": w1.shape[0], "HP": tile.HP}
+    return tile, basis, constants | ({"maxnreg": _MOST_REGISTERS} if backward else {})
 
 
 def _most_programs(tile: Tile, device: torch.device) -> int:
@@ -41,10 +44,7 @@ def _most_programs(tile: Tile, device: torch.device) -> int:
 
 def filter_forward(
     h: Tensor,  # [T, N, D]
-    w1: Tensor,  # [hidden, 2D]
-    b1: Tensor,  # [hidden]
-    w2: Tensor,  # [1, hidden]
-    b2: Tensor,  # [1]
+    mlp: Mlp,
     tau: float,
     window: int,
     split: bool,
@@ -53,8 +53,8 @@ def filter_forward(
 ) -> None:
     """Write the invariant and variant parts of h. A window of 0 is the whole sequence."""
     T, N, _ = h.shape
-    tile, basis, constants = _plan_filter(h, w1, window, backward=False)
-    arguments = (h, basis, w1, b1, w2, b2, out_inv, out_var, 1.0 / tau)
+    tile, basis, constants = _plan_filter(h.shape, mlp, window, backward=False)
+    arguments = (h, basis, *mlp, out_inv, out_var, 1.0 / tau, T)
     count = ceil_div(N, tile.BN) * (T if window else 1)
     grid = (min(count, _most_programs(tile, h.device)),)
     if window:
@@ -65,10 +65,7 @@ def filter_forward(
 
 def filter_backward(
     h: Tensor,
-    w1: Tensor,
-    b1: Tensor,
-    w2: Tensor,
-    b2: Tensor,
+    mlp: Mlp,
     tau: float,
     window: int,
     split: bool,
@@ -76,17 +73,15 @@ def filter_backward(
     grad_var: Tensor | None,  # as filter_forward's out_var
     grad_h: Tensor,  # [T, N, D]
 ) -> Tensor:
-    """Write grad_h and return rows that sum to the flattened gradients of w1, b1, w2 and b2."""
+    """Write grad_h and return rows that sum to the flattened gradients of the mlp."""
     T, N, _ = h.shape
-    hidden = w1.shape[0]
-    tile, basis, constants = _plan_filter(h, w1, window, backward=True)
-    constants["maxnreg"] = _MOST_REGISTERS
+    tile, basis, constants = _plan_filter(h.shape, mlp, window, backward=True)
     blocks, limit = ceil_div(N, tile.BN), _most_programs(tile, h.device)
     # Time is cut only to fill the device, and never so finely that recomputing dominates.
     span = max(ceil_div(T, max(limit // blocks, 1)), window) if window else T
     programs = min(blocks * ceil_div(T, span), limit)
-    partials = torch.empty(programs, w1.numel() + 2 * hidden + 1, dtype=w1.dtype, device=h.device)
-    arguments = (h, basis, w1, b1, w2, b2, grad_inv, grad_var, grad_h, partials, 1.0 / tau)
+    partials = mlp.w1.new_empty(programs, mlp.size)
+    arguments = (h, basis, *mlp, grad_inv, grad_var, grad_h, partials, 1.0 / tau, T)
     if window:
         causal.window_backward_kernel[(programs,)](*arguments, span=span, W=window, **constants)
     else:
@@ -95,22 +90,63 @@ def filter_backward(
     return partials
 
 
-def _plan_mask(h: Tensor, acc: torch.dtype) -> tuple[tuple[int], Tensor, dict[str, Any]]:
+def _plan_indexed(
+    h: Tensor, index: Tensor, mlp: Mlp, backward: bool
+) -> tuple[int, Tensor | None, dict[str, Any]]:
+    """Return the number of programs, the basis and the keywords."""
+    (R, D), (W, Q) = h.shape, index.shape
+    tile, basis, constants = _plan_filter((W, Q, D), mlp, W, backward)
+    programs = min(ceil_div(Q, tile.BN), _most_programs(tile, h.device))
+    return programs, basis, constants | {"R": R, "W": W}
+
+
+def indexed_forward(
+    h: Tensor,  # [R, D]
+    index: Tensor,  # [W, Q]
+    mlp: Mlp,
+    tau: float,
+    out_inv: Tensor,  # [Q, D]
+    out_var: Tensor,  # [Q, D]
+) -> None:
+    """Write the invariant and variant parts of each window's newest row."""
+    programs, basis, constants = _plan_indexed(h, index, mlp, backward=False)
+    arguments = (h, index, basis, *mlp, out_inv, out_var, 1.0 / tau)
+    indexed.indexed_forward_kernel[(programs,)](*arguments, **constants)
+
+
+def indexed_backward(
+    h: Tensor,
+    index: Tensor,
+    mlp: Mlp,
+    tau: float,
+    grad_inv: Tensor | None,  # [Q, D]
+    grad_var: Tensor | None,  # [Q, D]
+    grad_windows: Tensor,  # [W, Q, D], in the mlp's dtype
+) -> Tensor:
+    """Write grad_windows and return rows that sum to the flattened gradients of the mlp."""
+    programs, basis, constants = _plan_indexed(h, index, mlp, backward=True)
+    partials = mlp.w1.new_empty(programs, mlp.size)
+    arguments = (h, index, basis, *mlp, grad_inv, grad_var, grad_windows, partials, 1.0 / tau)
+    indexed.indexed_backward_kernel[(programs,)](*arguments, **constants)
+    return partials
+
+
+def _plan_mask(h: Tensor, mask: Tensor) -> tuple[tuple[int], Tensor, dict[str, Any]]:
     """Return the grid, the basis and the keywords that the mask's kernels share."""
     T, N, D = h.shape
-    tile = choose_tile(T, D, 0, 0, acc.itemsize, False)
-    constants = _constants(h, tile, acc) | {"KP": tile.KP}
-    return (ceil_div(N, tile.BN),), fourier_basis(T, acc, h.device), constants
+    tile = choose_tile(T, D, 0, 0, mask.dtype.itemsize, False)
+    constants = _constants(h.shape, tile, mask) | {"T": T, "KP": tile.KP}
+    return (ceil_div(N, tile.BN),), fourier_basis(T, mask.dtype, h.device), constants
 
 
 def mask_forward(h: Tensor, mask: Tensor, out: Tensor) -> None:
     """Write irfft(mask * rfft(h)). The [K, N, D] mask may have any strides."""
-    grid, basis, constants = _plan_mask(h, mask.dtype)
+    grid, basis, constants = _plan_mask(h, mask)
     sequence.mask_forward_kernel[grid](h, basis, mask, out, *mask.stride(), **constants)
 
 
 def mask_gradient(g: Tensor, h: Tensor, out: Tensor) -> None:
     """Write the mask's gradient given the output's, g. An out of [K, N, 1] sums over D."""
-    grid, basis, constants = _plan_mask(h, out.dtype)
+    grid, basis, constants = _plan_mask(h, out)
     summed = out.shape[2] != h.shape[2]
     sequence.mask_gradient_kernel[grid](g, h, basis, out, SUM_CHANNELS=summed, **constants)

@@ -1,8 +1,16 @@
 """SILD's disentangled spectrum mask as a layer."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
+from .. import _checks
 from ..spectral import spectral_filter, spectral_split
+
+# A gate's logit is this many times its parameter. Adam moves every parameter at the same pace,
+# and a gate must be able to shut before the layers behind it have learned to rely on it.
+_GATE_PACE = 20.0
 
 
 class SpectralFilter(nn.Module):
@@ -13,27 +21,62 @@ class SpectralFilter(nn.Module):
         hidden: The MLP's width, by default `channels`.
         tau: The mask's temperature.
         window: Makes the filter causal, as for `spectral_filter`.
+        gates: Learns a gate for each of this many frequencies: `T // 2 + 1`, or with a window
+            `window // 2 + 1`. Add `openness()` to the loss to shut those that are not needed.
 
     Examples:
         >>> import torch
         >>> h_inv, h_var = SpectralFilter(4, window=3)(torch.ones(6, 2, 4))
         >>> torch.allclose(h_inv + h_var, torch.ones(6, 2, 4))
         True
+        >>> SpectralFilter(4, window=3, gates=2).gate.tolist()
+        [0.5, 0.5]
     """
 
+    gate_weight: nn.Parameter | None
+
     def __init__(
-        self, channels: int, hidden: int | None = None, tau: float = 1.0, window: int | None = None
+        self,
+        channels: int,
+        hidden: int | None = None,
+        tau: float = 1.0,
+        window: int | None = None,
+        gates: int = 0,
     ) -> None:
         super().__init__()
         self.tau, self.window = tau, window
         hidden = channels if hidden is None else hidden
         self.lin1 = nn.Linear(2 * channels, hidden)
         self.lin2 = nn.Linear(hidden, 1)
+        weight = nn.Parameter(torch.zeros(gates)) if _checks.count("gates", gates) else None
+        self.register_parameter("gate_weight", weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._parameters.setdefault("gate_weight", None)  # Older pickles have no gates.
 
     def reset_parameters(self) -> None:
-        """Draws the weights afresh."""
+        """Draws the weights afresh, and leaves each gate half open."""
         self.lin1.reset_parameters()
         self.lin2.reset_parameters()
+        if self.gate_weight is not None:
+            nn.init.zeros_(self.gate_weight)
+
+    @property
+    def gate(self) -> Tensor | None:
+        """`[gates]`, each from 0 to 1, or None if there are none."""
+        return None if self.gate_weight is None else (_GATE_PACE * self.gate_weight).sigmoid()
+
+    def openness(self) -> Tensor:
+        """The sum of the gates' square roots, less the largest. With no gates it is 0.
+
+        As a price, the root favours a few gates that are wide open over many that are ajar. The
+        widest is free, or a score that ignores scale, such as a cosine, would shut them all.
+        """
+        if self.gate_weight is None:
+            return self.lin2.bias.new_zeros(())
+        roots = (nn.functional.logsigmoid(_GATE_PACE * self.gate_weight) / 2).exp()
+        return roots.sum() - roots.amax()
 
     def _mlp(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.lin1.weight, self.lin1.bias, self.lin2.weight, self.lin2.bias
@@ -42,12 +85,14 @@ class SpectralFilter(nn.Module):
         self, h: Tensor, index: Tensor | None = None, *, validate: bool = True
     ) -> tuple[Tensor, Tensor]:
         """`h_inv` and `h_var`, in the shape of `h`, or `[Q, channels]` for an `index` `[W, Q]`."""
-        mlp = self._mlp()
-        return spectral_filter(h, *mlp, self.tau, self.window, index=index, validate=validate)
+        return spectral_filter(
+            h, *self._mlp(), self.tau, self.window, gate=self.gate, index=index, validate=validate
+        )
 
     def split(self, h: Tensor) -> tuple[Tensor, Tensor]:
         """The two masked spectra of all of `h`, complex `[..., K, N, channels]`."""
-        return spectral_split(h, *self._mlp(), self.tau)
+        return spectral_split(h, *self._mlp(), self.tau, gate=self.gate)
 
     def extra_repr(self) -> str:
-        return f"tau={self.tau}, window={self.window}"
+        gates = "" if self.gate_weight is None else f", gates={len(self.gate_weight)}"
+        return f"tau={self.tau}, window={self.window}{gates}"

@@ -118,6 +118,12 @@ def prepared_cases(gpu):
         ),
         "filter": (lambda *each: sk.spectral_filter(*each)[0], [h, *mlp], 1, 2),
         "window": (lambda *each: sk.spectral_filter(*each, window=2)[0], [h, *mlp], 1, 2),
+        "indexed": (
+            lambda *each: sk.spectral_filter(*each, index=edges, validate=False)[0],
+            [features(gpu, NODES, 4), *mlp],
+            1,
+            11,
+        ),
         "mask": (sk.spectral_mask, [h, features(gpu, 2, NODES, 1)], 1, 2),
         "loss": (
             lambda logits: sk.invariance_loss(logits, variant, target, validate=False),
@@ -128,7 +134,9 @@ def prepared_cases(gpu):
     }
 
 
-@pytest.mark.parametrize("name", ["stamp", "spmm", "attention", "filter", "window", "mask", "loss"])
+@pytest.mark.parametrize(
+    "name", ["stamp", "spmm", "attention", "filter", "window", "indexed", "mask", "loss"]
+)
 def test_prepared_ops(gpu, name):
     function, inputs, *budgets = prepared_cases(gpu)[name]
     for tally, most in zip(tallies(function, *inputs), budgets, strict=True):
