@@ -139,6 +139,11 @@ void define_cpu(py::module_ cpu) {
   py::list usable;
   for (int i = 0; i <= widest_level(); ++i) usable.append(kLevels[i]);
   cpu.attr("levels") = usable;
+#ifdef SILD_X86
+  cpu.attr("amd") = bool(__builtin_cpu_is("amd"));
+#else
+  cpu.attr("amd") = false;
+#endif
   cpu.def("simd", [] { return kLevels[level]; });
   cpu.def("use_level", [](int index) { level = std::clamp(index, 0, widest_level()); });
 }

@@ -1,4 +1,4 @@
-"""Launches the CPU's narrow linear maps. Every tensor is dense."""
+"""Launches the CPU's linear maps. Every tensor is dense."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from torch import Tensor
 from ._backend import launch
 
 _ROWS_IN_A_PART, _MOST_PARTS = 1024, 256  # The parts fix the order of the gradient's sum.
+_ROWS_FOR_AN_OUTPUT = 4  # in a part, which keeps the parts' sums well under the size of x
 
 
 class _Projection(NamedTuple):
@@ -23,7 +24,7 @@ class _Projection(NamedTuple):
 
 def _projection(x: Tensor, weight: Tensor, first: int) -> _Projection:
     (outputs, width), rows = weight.shape, x.numel() // x.shape[-1]
-    parts = min(-(-rows // _ROWS_IN_A_PART), _MOST_PARTS)
+    parts = min(-(-rows // max(_ROWS_IN_A_PART, _ROWS_FOR_AN_OUTPUT * outputs)), _MOST_PARTS)
     return _Projection(x, weight, rows, width, first, outputs - first, parts)
 
 

@@ -1,4 +1,4 @@
-"""One or two linear maps of the same rows. Narrow ones run as one kernel each way."""
+"""One or two linear maps of the same rows. Where that beats BLAS, one kernel each way."""
 
 from typing import Any
 
@@ -11,10 +11,12 @@ from ._backend import cast, dense
 from ._library import define
 from ._transforms import may_be_transformed
 
+# On AMD's processors torch's BLAS leaves AVX-512 unused, and takes twice as long as the kernel.
+_OUTRUNS_BLAS = _backend.native.cpu.amd and "avx512" in _backend.native.cpu.levels
 # Past these widths BLAS is at its best; sooner for bfloat16, which has products of its own.
-_WIDEST = {torch.float32: 64, torch.float16: 64, torch.bfloat16: 32}
+_WIDEST = {torch.float32: 512 if _OUTRUNS_BLAS else 64, torch.float16: 64, torch.bfloat16: 32}
 _FEWEST_VALUES = 2**14  # On fewer, calling the kernel from Python costs more than it saves.
-_MOST_GPU_WEIGHTS = 2048  # A warp keeps its sums for all of them in registers.
+_FEWEST_ROWS = 8  # for each feature, to pay for laying out the weights
 
 
 def _kernels(device: torch.device) -> Any:
@@ -121,23 +123,25 @@ def _alike(x: Tensor, *others: Tensor | None) -> bool:
     return alike and not x.is_meta and not torch.is_autocast_enabled(x.device.type)
 
 
-def _fits(x: Tensor, outputs: int) -> bool:
-    path = _backend.dense_path(x.device)
-    # A GPU's half-precision products are cuBLAS's best, however narrow.
-    on_gpu = x.dtype == torch.float32 and outputs * x.shape[-1] <= _MOST_GPU_WEIGHTS
-    return path == "cpu" or (path == "triton" and on_gpu)
+def _fits(x: Tensor, outputs: list[int]) -> bool:
+    width, path = x.shape[-1], _backend.dense_path(x.device)
+    if path == "triton":
+        return _kernels(x.device).fits(x.dtype, width, outputs)
+    is_tall = x.numel() >= _FEWEST_ROWS * width * width
+    return path == "cpu" and is_tall and max(width, *outputs) <= _WIDEST.get(x.dtype, 0)
 
 
-def is_fused(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+def is_fused(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, extra: Tensor | None = None
+) -> bool:
     """Whether `project` runs its kernel on these."""
     return (
         x.numel() >= _FEWEST_VALUES
         and x.dim() > 1
         and x.shape[-1] == weight.shape[1]
         and weight.shape[0] > 0
-        and max(weight.shape[0], weight.shape[1]) <= _WIDEST.get(x.dtype, 0)
-        and _alike(x, weight, *others)
-        and _fits(x, weight.shape[0])
+        and _alike(x, weight, bias, extra)
+        and _fits(x, [weight.shape[0], 0 if extra is None else extra.shape[0]])
         and not may_be_transformed()  # BLAS has a rule for every transform.
     )
 

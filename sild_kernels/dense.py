@@ -9,8 +9,7 @@ from ._projection import project
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
     """`x @ weight.T + bias`, then a ReLU if asked.
 
-    On many rows of up to 64 features, all of it is one pass over the rows, and so are all its
-    gradients. Other shapes go to BLAS.
+    On many narrow rows all of it is one pass, and so are its gradients. Other shapes go to BLAS.
 
     Args:
         x: `[..., F]`.

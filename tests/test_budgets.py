@@ -34,7 +34,7 @@ TRITON = {
     "filter_forward": (255, 0),
     "filter_backward": (255, 96),
     "mask": (255, 0),
-    "project": (255, 0),
+    "project": (255, 64),
     "binary": (96, 40),  # The stack is for a double's cosine.
     "class": (192, 0),
 }

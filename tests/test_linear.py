@@ -19,10 +19,11 @@ def draw(**shapes):
 
 @pytest.mark.parametrize(
     ("rows", "width", "first", "second"),
-    [(1, 1, 1, 2), (1100, 33, 17, 6), (700, 16, 64, 40), (9, 70, 3, 2), (650, 13, 3, 0)],
+    [(1, 1, 1, 2), (1100, 19, 17, 6), (700, 16, 64, 40), (1200, 130, 70, 200), (650, 13, 3, 0)],
 )
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_two_maps_of_the_same_rows(dense_device, dtype, rows, width, first, second):
+def test_two_maps_of_the_same_rows(dense_device, monkeypatch, dtype, rows, width, first, second):
+    monkeypatch.setitem(_projection._WIDEST, torch.float32, 512)
     assert_matches(
         lambda *inputs: torch.cat(_projection.project(*inputs), 2),
         lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
@@ -34,7 +35,7 @@ def test_two_maps_of_the_same_rows(dense_device, dtype, rows, width, first, seco
 
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("by_row", [False, True])
-@pytest.mark.parametrize(("rows", "width", "outputs"), [((130,), 32, 16), ((3, 37), 7, 19)])
+@pytest.mark.parametrize(("rows", "width", "outputs"), [((270,), 32, 16), ((3, 37), 7, 19)])
 def test_a_bias_or_a_term_for_each_row(dense_device, either, rows, width, outputs, by_row, relu):
     assert_matches(
         lambda x, w, b: sk.linear(x, w, b, relu=relu),

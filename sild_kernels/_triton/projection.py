@@ -15,6 +15,16 @@ from . import tiles
 from .launch import OPTIONS, ceil_div, dot_precision, multiprocessors, padded
 from .products import parts, product
 
+_MOST_WEIGHTS = 2048  # padded. A warp keeps its sums for all of them in registers.
+
+
+def fits(dtype: torch.dtype, width: int, outputs: list[int]) -> bool:
+    """Whether the kernels take these maps. In half precision cuBLAS is at its best."""
+    columns = 0
+    for size in outputs:
+        columns += padded(size, tiles.WARP_ROWS) if size else 0
+    return dtype == torch.float32 and columns * padded(width, tiles.WARP_ROWS) <= _MOST_WEIGHTS
+
 
 @triton.jit
 def _place(first: tl.tensor, rows: tl.tensor, ROWS: tl.constexpr, D: tl.constexpr) -> tl.tuple:
@@ -26,7 +36,7 @@ def _place(first: tl.tensor, rows: tl.tensor, ROWS: tl.constexpr, D: tl.constexp
 
 @triton.constexpr_function
 def _padded(size: int) -> int:
-    return padded(size, tiles.WARP_ROWS)
+    return max(1 << (size - 1).bit_length(), tiles.WARP_ROWS)
 
 
 @triton.jit
