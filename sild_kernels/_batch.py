@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from . import _checks
@@ -13,6 +14,14 @@ def check_graph(graph: SnapshotGraph | ActiveGraph) -> None:
     if not isinstance(graph, (SnapshotGraph, ActiveGraph)):
         kind = type(graph).__name__
         raise TypeError(f"graph must come from snapshot_graph or active_graph, got {kind}")
+
+
+def of_rows(out: Tensor, axis: int) -> Tensor:
+    """An op's own result, less the axis of an active graph's one snapshot.
+
+    It is no view, as `matmul`'s results are not: a change in place would copy a view's gradient.
+    """
+    return torch.ops.aten._unsafe_view(out, (*out.shape[:axis], *out.shape[axis + 1 :]))
 
 
 def weights_of_rows(weights: Tensor | None) -> Tensor | None:

@@ -206,7 +206,7 @@ def snapshot_attention(  # type: ignore[misc]
     scores, options = (score_src, score_dst, score_edge), (dropout, negative_slope, return_weights)
     out, weights = attend(x, batch, heads, scores, graph, *options)
     if on_rows:
-        out, weights = out.squeeze(-4), _batch.weights_of_rows(weights)
+        out, weights = _batch.of_rows(out, -4), _batch.weights_of_rows(weights)
     return out if weights is None else (out, weights)
 
 

@@ -264,9 +264,8 @@ def snapshot_spmm(
     """
     if isinstance(graph, ActiveGraph):
         x = graph._operand("x", x, rank=1)
-        return snapshot_spmm(x, graph.compact, edge_weight, bias=bias, validate=validate).squeeze(
-            -3
-        )
+        out = snapshot_spmm(x, graph.compact, edge_weight, bias=bias, validate=validate)
+        return _batch.of_rows(out, -3)
     x = _batch.per_snapshot("x", x, graph, "F")
     if bias is not None:
         _checks.companion("bias", bias, "x", x)

@@ -29,6 +29,11 @@ class Form(NamedTuple):
     active: bool = False  # on the trainer's rows and constants, in place of all T x N cells
 
 
+def _linear(x: Tensor, weight: Tensor, base: Tensor | None = None, relu: bool = False) -> Tensor:
+    out = F.linear(x, weight) if base is None else base.addmm_(x, weight.t())
+    return out.relu_() if relu else out
+
+
 class _Attention(nn.Module):
     """`GATConv`, with its projection done once for all snapshots."""
 
@@ -95,7 +100,7 @@ class PygSild(nn.Module):
 
     def encode(self, inputs: Inputs | Sums) -> Tensor:
         if isinstance(inputs, Sums):
-            return inputs.through([self.layers], self.roots, self.skip)
+            return inputs.through([self.layers], self.roots, self.skip, _linear)
         h = first = inputs.x.flatten(0, -2)
         for i, layer in enumerate(self.layers):
             x = h.relu() if i else h

@@ -329,7 +329,7 @@ class SnapshotGATConv(nn.Module):
             h, h.shape[:-3], self.heads, (score_src, score_dst, edge_scores), *options
         )
         if on_rows:
-            out, weights = out.squeeze(-3), _batch.weights_of_rows(weights)
+            out, weights = _batch.of_rows(out, -3), _batch.weights_of_rows(weights)
         if not self.concat:
             out = out.unflatten(-1, (self.heads, -1)).mean(-2)
         if not early and self.bias is not None:

@@ -34,7 +34,10 @@ class PairPrior(nn.Module):
             self.direct.bias.fill_(-1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.direct(features) + self.mlp(features)
+        first, _, last = self.mlp
+        hidden = sk.linear(features, first.weight, first.bias, relu=True)
+        direct = sk.linear(features, self.direct.weight, self.direct.bias + last.bias)
+        return sk.linear(hidden, last.weight, direct)
 
 
 class LinkModel(nn.Module):

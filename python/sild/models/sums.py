@@ -5,12 +5,13 @@ slot for each direction and one for itself, and all of the layer's maps act on t
 What a layer reads of the inputs never changes, and is added up once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+import sild_kernels as sk
 
 from ..graphs.field import Field, renumber
 from ..graphs.rows import Edges, Gather
@@ -95,7 +96,7 @@ class Sums:
             from_nodes = Gather(edges, len(self.shared) * len(readers), count)
         return Block(torch.cat(constant, 1), from_nodes, None if is_first else gather)
 
-    def through(self, ways: Sequence[Any], roots: Any, skip: nn.Linear | None) -> Tensor:
+    def through(self, ways: Sequence[Any], roots: Any, skip: nn.Linear | None, linear: Callable = sk.linear) -> Tensor:
         """The asked rows after each way's layers, their root terms and the skip."""
         h, width = self.shared, self.shared.shape[1]
         for i, block in enumerate(self.blocks):
@@ -104,18 +105,17 @@ class Sums:
             if roots:
                 weights.append(roots[i].weight)
                 biases.append(roots[i].bias)
-            readers = [] if i else [*weights]
-            readers += [skip.weight] if skip is not None and block is self.blocks[-1] else []
+            readers, is_last = [] if i else [*weights], block is self.blocks[-1]
+            readers += [skip.weight] if skip is not None and is_last else []
             parts = [each.split([width, each.shape[1] - width], 1) for each in readers]
             fixed = torch.cat([torch.stack(biases, 1), *(own for _, own in parts)], 1)
-            if block.from_nodes is None:
-                out = functional.linear(block.constant, fixed)
-            else:
-                table = functional.linear(self.shared, torch.cat([shared for shared, _ in parts]))
+            out = None
+            if block.from_nodes is not None:
+                table = linear(self.shared, torch.cat([shared for shared, _ in parts]))
                 out = block.from_nodes(table.view(-1, len(fixed)))
-                out.addmm_(block.constant, fixed.t())
+            x, weight = block.constant, fixed
             if block.from_rows is not None:
-                summed, weight = block.from_rows(h.relu_()), torch.cat(weights, 1)
-                out.addmm_(summed.view(len(out), weight.shape[1]), weight.t())
-            h = out
+                out, weight = linear(x, weight, out), torch.cat(weights, 1)
+                x = block.from_rows(h).view(len(out), weight.shape[1])
+            h = linear(x, weight, out, relu=not is_last)
         return h
