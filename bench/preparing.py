@@ -57,7 +57,14 @@ def main() -> None:
         for workload in workloads.select(settings)
         if workloads.STAMP in workload.families and not workload.skipped
     ]
-    headers = "Workload", "Preparing, ms", "With reorder", "A call, ms", "With reorder", "Pays after"
+    headers = (
+        "Workload",
+        "Preparing, ms",
+        "With reorder",
+        "A call, ms",
+        "With reorder",
+        "Pays after",
+    )
     print(tabulate(rows, headers, tablefmt="github", floatfmt=",.1f"))
 
 

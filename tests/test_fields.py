@@ -23,7 +23,7 @@ MODELS = [
     {"layers": 1, "mask": False},
     {"root": False, "window": 2},
     PAPER,
-    {"backbone": "gat", "heads": 2},
+    {"backbone": "gat", "heads": 2, "window": 1},
     {"backbone": "gcn", "activity": False, "layers": 3},
     {"backbone": "gcn", "stamp": True},
     {"stamp": True, "activity": False},
@@ -123,6 +123,20 @@ def test_batches_cover_the_examples_and_evaluate_alike(monkeypatch, make):
         assert torch.equal(torch.cat([b.links for b in parted.batches], 1), whole.batches[0].links)
     result = sild.train(make(), dataclasses.replace(settings, epochs=15), progress_bar=False)
     assert result["test"] > expected["test"] - 0.05
+
+
+@pytest.mark.parametrize("first", [0, 2, 30])
+def test_a_grid_gives_what_the_index_gives(device, monkeypatch, first):
+    graph, settings = bursts(2), Settings()
+    model, seen = LinkModel(settings, 2, False).to(device), []
+    snapshots = Snapshots(graph, settings, model.encoder.scaling, device)
+    asked = first + torch.randint(20, (300,)), torch.randint(2, N, (300,))
+    for spare in (0, 100):
+        monkeypatch.setattr(inputs, "_SPARE_WINDOWS", spare)
+        cells = snapshots.cells(*asked, model.window)
+        assert (cells.grid is not None) == bool(spare)
+        seen.append(torch.stack(model.embed(cells))[:, cells.place])
+    assert_close(*seen, "embeddings")
 
 
 def test_a_dense_model_refuses_what_cannot_fit():

@@ -1,6 +1,5 @@
 """SILD, the paper's model or the default one, written with PyG and stock PyTorch."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,8 +85,8 @@ class PygSild(nn.Module):
                 self.windows = self._lookup(fixed.cells)
             elif fixed is not None:  # A pair's rows are then those of [T * N].
                 last = fixed.cells.index[-1]
-                cells = dataclasses.replace(fixed.cells, place=last[fixed.cells.place])
-                self.draws.fixed = fixed._replace(cells=cells, rows=last[fixed.rows])
+                self.draws.place = last[fixed.cells.place]
+                self.draws.fixed = fixed._replace(rows=last[fixed.rows])
         else:
             self.f_inv, self.f_var, self.target = ours.f_inv, ours.f_var, task.train_label
             self.labelled = task.data.node[task.train_index].to(device)
@@ -96,7 +95,7 @@ class PygSild(nn.Module):
 
     def _lookup(self, cells: Cells) -> RowLookup:
         with stock(self.form.graph, active=True):
-            return RowLookup(cells.index, cells.rows)
+            return cells.grid or RowLookup(cells.index, cells.rows)
 
     def encode(self, inputs: Inputs | Sums) -> Tensor:
         if isinstance(inputs, Sums):
@@ -108,8 +107,8 @@ class PygSild(nn.Module):
             h = h.add_(self.roots[i](x)) if self.roots else h
         return h if self.skip is None else h.add_(self.skip(first))
 
-    def split(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """`h` is `[T * N, D]`, or on active rows the `[W, U, D]` of the windows."""
+    def split(self, h: Tensor, is_grid: bool) -> tuple[Tensor, Tensor]:
+        """`h` is `[T * N, D]`, or on active rows the windows or the grid that they lie in."""
         mlp = list(self.mask.parameters())
         if not self.form.active:
             h = h.unflatten(0, (-1, self.task.data.graph.num_nodes))
@@ -117,7 +116,7 @@ class PygSild(nn.Module):
             picked = h if self.form.active else h.index_select(1, self.labelled)
             spectra = split_spectrum(self.transform, picked, *mlp)
             invariant, variant = (z.transpose(0, 1).flatten(1) for z in spectra)
-        elif self.form.active:
+        elif not is_grid:
             invariant, variant = filter_last(self.transform, h, *mlp)
         else:
             invariant, variant = (z.flatten(0, 1) for z in filter_windows(self.transform, h, *mlp))
@@ -133,10 +132,10 @@ class PygSild(nn.Module):
     def head(self, invariant: Tensor, variant: Tensor, sample: Tensor, drawn: tuple) -> Tensor:
         target = self.target
         if self.is_links:
-            pairs, features = drawn
+            pairs, features = drawn[0].long(), drawn[1]
             logits = self._score(invariant, pairs)
             if self.prior is not None:
-                logits = logits + self.prior(features)[:, 0]
+                logits = logits + (self.prior.direct(features) + self.prior.mlp(features))[:, 0]
             gates = self._score(variant, pairs[:, sample]).detach()
             loss = F.binary_cross_entropy_with_logits(logits, target)
         else:
@@ -164,7 +163,9 @@ class PygSild(nn.Module):
             )
 
         head = compiled_for("loss", self.head)
-        dense = compiled_for("filter and loss", lambda h, *rest: head(*self.split(h), *rest))
+        dense = compiled_for(
+            "filter and loss", lambda h, is_grid, *rest: head(*self.split(h, is_grid), *rest)
+        )
 
         def run(inputs: Inputs | Sums, windows: Any, *rest: Any) -> Tensor:
             h = self.encode(inputs)
@@ -175,6 +176,7 @@ class PygSild(nn.Module):
         def draw_and_run() -> Tensor:
             (cells, windows, drawn), count = self._draw(), self.task.settings.samples
             sample = torch.randint(len(self.target), (count,), device=self.task.device)
-            return whole(cells.inputs, windows, sample, drawn)
+            is_grid = cells.grid is not None or not self.form.active
+            return whole(cells.inputs, windows, is_grid, sample, drawn)
 
         return draw_and_run

@@ -17,7 +17,7 @@ ACTIVITY = ("degree now", *DEGREES, "lasting out-degree", "is active", "was ever
 # After this many snapshots SLOW leaves 3e-14 of a link, which counts as nothing. From then on an
 # idle node's activity does not change.
 HORIZON = 192
-_KEPT = (0, FAST, SLOW, 1, SLOW)  # of each of the five degrees, a snapshot later
+_KEPT = (0, FAST, SLOW, 1, SLOW, 0, 1)  # of each of `ACTIVITY`, a snapshot later
 _SHARES = torch.tensor(_KEPT, dtype=torch.float64) ** torch.arange(HORIZON + 1)[:, None]  # by age
 _SHARES = _SHARES.masked_fill(_SHARES < SLOW ** (HORIZON - 0.5), 0).float()
 
@@ -55,25 +55,28 @@ class Activity:
         """
         key = self.key(snapshot, node)
         place = torch.searchsorted(self.keys, key, right=True).sub_(1)
-        age = key.sub_(self.keys.take(place))
+        age = key.sub_(self.keys.index_select(0, place))
         never = age > snapshot
         return place.masked_fill_(never, 0), torch.where(never, snapshot + HORIZON, age)
 
     @functools.cached_property
     def _sums(self) -> Tensor:
-        """`[1 + A, 5]`: the first five of `ACTIVITY` at each active cell, before the logarithm."""
+        """`[1 + A, len(ACTIVITY)]` at each active cell, before the logarithm."""
         out, into = (end.bincount(minlength=len(self.keys)) for end in self.ends)
         now = (out + into).float()
         added = [each[1:] for each in (now, now, now, out * (not self.graph.symmetric))]
-        keys, rates = self.keys[1:], -torch.tensor(_KEPT[1:], dtype=torch.float64).log().float()
+        keys, rates = self.keys[1:], -torch.tensor(_KEPT[1:5], dtype=torch.float64).log().float()
         sums = Decayed(keys // self.stride, keys % self.stride, rates, added).sums
-        return torch.cat([now[:, None], torch.nn.functional.pad(sums, (0, 0, 1, 0))], 1)
+        return torch.nn.functional.pad(
+            torch.cat([now[1:, None], sums, torch.ones(len(sums), 2)], 1), (0, 0, 1, 0)
+        )
 
     def after(self, place: Tensor, age: Tensor) -> Tensor:
         """`at`, from what `last` gives."""
         shares = _SHARES.index_select(0, age.clamp(max=HORIZON))
         degrees = shares.mul_(self._sums.index_select(0, place)).log1p_()
-        return torch.cat([degrees, (age == 0)[:, None], (place > 0)[:, None]], 1)
+        degrees[:, -2:].ceil_()  # These two are 0 or 1.
+        return degrees
 
     def at(self, snapshot: Tensor, node: Tensor) -> Tensor:
         """`[Q, len(ACTIVITY)]` for `[Q]` cells. Degrees are given as log(1 + degree)."""

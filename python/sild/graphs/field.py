@@ -86,7 +86,7 @@ class Fields:
         cell += torch.arange(len(cell))
         node = cell // stride
         index = end + torch.arange(-window, 0)[:, None]
-        return cell.sub_(node, alpha=stride).sub_(window - 1), node, index, same.take(place)
+        return cell.sub_(node, alpha=stride).sub_(window - 1), node, index, same[place]
 
     def _links(self, asked: Tensor) -> tuple[slice, Edges]:
         """The active cells of the snapshots that these span, and the links between them."""
@@ -117,7 +117,7 @@ class Fields:
                 reached[way.ends[0]] = True
         used = [Edges(renumber(way.ends, reached), way.weight) for way in used]
         kept = reached.nonzero()[:, 0]
-        return kept + cells.start, hops.take(kept), used, renumber(asked, reached)
+        return kept + cells.start, hops[kept], used, renumber(asked, reached)
 
     def around(self, snapshot: Tensor, node: Tensor, window: int, depth: int) -> Field:
         """What the windows that end at `[Q]` cells read, through `depth` layers of messages."""
@@ -127,24 +127,22 @@ class Fields:
         active, idle = (
             each.nonzero()[:, 0] for each in (is_real & (age == 0), is_real & (age > 0))
         )
-        cells, hops, messages, asked = self._neighbourhood(
-            self.number.take(last.take(active)), depth
-        )
+        cells, hops, messages, asked = self._neighbourhood(self.number[last[active]], depth)
 
-        snapshot, node, last, age = (each.take(idle) for each in (snapshot, node, last, age))
+        snapshot, node, last, age = (each[idle] for each in (snapshot, node, last, age))
         settles = snapshot - (age - self.settled).clamp_(min=0)
         key = node if self.settled == 1 else self.activity.key(settles, node)
         is_new = key.diff(prepend=key[:1] - 1) != 0
         row = torch.full(is_real.shape, -1, dtype=torch.int32)
         row[active], row[idle] = asked, is_new.cumsum(0, dtype=torch.int32) + (len(cells) - 1)
 
-        new, own = is_new.nonzero()[:, 0], self.place.take(cells).long()
+        new, own = is_new.nonzero()[:, 0], self.place[cells].long()
         return Field(
-            snapshot=torch.cat([self.snapshot.take(cells), snapshot.take(new)]),
-            node=torch.cat([self.activity.keys.take(own) // self.activity.stride, node.take(new)]),
-            last=(torch.cat([own, last.take(new)]), torch.cat([own * 0, age.take(new)])),
+            snapshot=torch.cat([self.snapshot[cells], snapshot[new]]),
+            node=torch.cat([self.activity.keys[own] // self.activity.stride, node[new]]),
+            last=(torch.cat([own, last[new]]), torch.cat([own * 0, age[new]])),
             hops=torch.cat([hops, hops.new_zeros(len(new))]),
             ways=messages,
-            index=row.take(index),
+            index=row.index_select(0, index.flatten()).view_as(index),
             place=place,
         )

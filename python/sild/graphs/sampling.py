@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from .activity import distinct
 from .dynamic import DynamicGraph, both_ways
 
+_BUCKETS = 4  # for each link, at the most
+
 
 class _Candidates:
     """The nodes of one side that a negative may join, for each of H snapshots.
@@ -90,14 +92,28 @@ class NegativeSampler(nn.Module):
         self.register_buffer("plan", torch.stack([free, free_start, start, columns])[:, self.which])
         self.register_buffer("first", self._first[:, self.which])
         self.register_buffer("free_below", forbidden - torch.arange(len(forbidden)))
+        # Most buckets of the free numbers hold no link, and a draw in one needs no search.
+        self._shift = (int(free.sum()) // (_BUCKETS * len(forbidden) + 1)).bit_length()
+        sizes = (self.free_below >> self._shift).bincount(
+            minlength=(int(free.sum()) >> self._shift) + 1
+        )
+        self._below_bucket = sizes.cumsum(0).masked_fill_(sizes > 0, -1).int()
         self.register_buffer("nodes", torch.cat([each.nodes for each in lists]).int())
+
+    def _links_below(self, rank: Tensor) -> Tensor:
+        if not rank.is_cpu:
+            return torch.searchsorted(self.free_below, rank, right=True)
+        count = self._below_bucket.index_select(0, rank >> self._shift)
+        (unknown,) = (count < 0).nonzero().t()
+        found = torch.searchsorted(self.free_below, rank[unknown], right=True, out_int32=True)
+        return count.index_copy_(0, unknown, found)
 
     def places(self, generator: torch.Generator | None = None, part: slice = slice(None)) -> Tensor:
         """`draw`, with each node as its place among the candidates of its snapshot and side."""
         free, free_start, start, columns = self.plan[:, part]
         rank = torch.randint(2**62, free.shape, device=free.device, generator=generator)
         rank = rank.remainder_(free).add_(free_start)
-        number = torch.searchsorted(self.free_below, rank, right=True).add_(rank).sub_(start)
+        number = rank.add_(self._links_below(rank)).sub_(start)
         row = number.div(columns, rounding_mode="trunc")
         column = number.addcmul_(row, columns, value=-1)
         return torch.stack([row, column.add_(column >= row) if self.one_side else column])

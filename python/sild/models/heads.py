@@ -62,7 +62,10 @@ class LinkModel(nn.Module):
         h_inv, h_var = self.encoder(cells)  # Eq. 1
         if self.filter is None:
             return h_inv, h_var
-        return self.filter(h_inv, index=cells.index, validate=False)  # Eq. 2 to 6
+        if cells.grid is None:
+            return self.filter(h_inv, index=cells.index, validate=False)  # Eq. 2 to 6
+        h_inv, h_var = self.filter(cells.grid(h_inv))
+        return h_inv.flatten(0, 1), h_var.flatten(0, 1)
 
     def score(self, rows: Tensor, pairs: Tensor, features: Tensor | None = None) -> Tensor:
         """`[P]` logits for pairs of rows."""

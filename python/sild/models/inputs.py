@@ -22,6 +22,7 @@ from .registry import MODELS, layers_of
 from .sums import Sums
 
 _MOST_VALUES = 2**26  # rows x D in one request, which then takes 2 to 3 GB in a training step
+_SPARE_WINDOWS = 1.3  # What the filter's windows cost through an index, against those of a grid.
 _DENSE_BYTES = 16  # for each of T x N x D, at the least: four float32 tensors
 
 
@@ -64,24 +65,51 @@ class Inputs:
     shards: Shards | None = None  # None for a field
 
 
-@dataclasses.dataclass
 class Cells:
-    """Q cells (snapshot, node), ready for a model to embed as often as it likes."""
+    """Q cells (snapshot, node), ready for a model to embed as often as it likes.
 
-    inputs: Inputs | Sums
-    rows: int  # that the encoder gives
-    index: Tensor  # [W, U], the rows of each distinct window; -1 before the first snapshot
-    place: Tensor  # [Q], each cell's window
-    fetch: Callable[[Tensor], Tensor] | None = None  # from `Shards.fetch`
+    Args:
+        inputs: The encoder's.
+        rows: How many it gives.
+        index: `[W, U]`, the rows of each distinct window; -1 before the first snapshot.
+        window: `[Q]`, each cell's among those.
+        fetch: From `Shards.fetch`, if the encoder computes every cell.
+    """
 
-    def __post_init__(self) -> None:
-        if len(self.index) == 1:  # Each row is a window, so a model with no filter reads no index.
-            self.place = self.index[0].long().take(self.place)
-            self.index = torch.arange(self.rows, device=self.index.device)[None]
+    def __init__(
+        self,
+        inputs: Inputs | Sums,
+        rows: int,
+        index: Tensor,
+        window: Tensor,
+        fetch: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        if len(index) == 1:  # Each row is a window, so a model with no filter can skip the index.
+            index, window = torch.arange(rows, device=index.device)[None], index[0].long()[window]
+        self.inputs, self.rows, self.index, self.fetch = inputs, rows, index, fetch
+        self._window = self.place = window  # [Q], each cell's row among a link model's embeddings
+        self.grid: RowLookup | None = (
+            None  # to [snapshots, nodes, D], to filter in place of `index`
+        )
+
+    def use_grid(self, snapshot: Tensor, node: Tensor, num_nodes: int) -> None:
+        """Lays the windows over each other, if they nearly fill their snapshots and nodes."""
+        (size, count), device = self.index.shape, self.index.device
+        if size == 1 or not count:
+            return
+        first = max(int(snapshot.min()) - size + 1, 0)
+        length, (nodes, column) = int(snapshot.max()) + 1 - first, distinct(node, num_nodes)
+        if length * len(nodes) > _SPARE_WINDOWS * count:
+            return
+        self.place = torch.add(column, snapshot - first, alpha=len(nodes)).to(device)
+        grid = self.index.new_full(((size - 1 + length) * len(nodes),), -1)
+        for step, rows in enumerate(self.index):
+            grid[step * len(nodes) :][self.place] = rows[self._window]
+        self.grid = RowLookup(grid.view(-1, len(nodes))[size - 1 :], self.rows)
 
     def windows(self) -> RowLookup:
         """Maps the encoder's rows to each cell's window, `[W, Q, D]`."""
-        return RowLookup(self.index[:, self.place], self.rows)
+        return RowLookup(self.index[:, self._window], self.rows)
 
 
 def host_memory() -> float:
@@ -138,8 +166,11 @@ class Snapshots:
     def cells(self, snapshot: Tensor, node: Tensor, window: int) -> Cells:
         """The windows that end at `[Q]` cells, which are given on the CPU and may repeat."""
         snapshot, node = snapshot.long(), node.long()
-        if self.is_dense:
-            return self._among_all(snapshot, node, window)
+        cells = (self._among_all if self.is_dense else self._in_field)(snapshot, node, window)
+        cells.use_grid(snapshot, node, self.graph.num_nodes)
+        return cells
+
+    def _in_field(self, snapshot: Tensor, node: Tensor, window: int) -> Cells:
         reaches = [layer.reach or 1 for layer in self.layers]
         field = self._fields.around(snapshot, node, window, len(reaches) - 1 + max(reaches))
         inputs: Inputs | Sums
@@ -152,14 +183,16 @@ class Snapshots:
 
     def _features(self, field: Field) -> tuple[Tensor, Tensor, Tensor]:
         """What n nodes always have, `[n, F]`; each row's node among them; and the rows' own."""
-        x, own = self.graph.x, [torch.empty(len(field.node), 0)]
+        x, own = self.graph.x, torch.empty(len(field.node), 0)
         nodes, node = distinct(field.node, self.graph.num_nodes)
         if x.dim() == 3:
-            shared, own = torch.empty(len(nodes), 0), [self.scaling(x[field.snapshot, field.node])]
+            shared, own = torch.empty(len(nodes), 0), self.scaling(x[field.snapshot, field.node])
         else:
             shared = self.scaling(x.index_select(0, nodes))
-        own += [self.activity.after(*field.last)] if self.settings.activity else []
-        return shared.to(self.device), node.to(self.device), torch.cat(own, 1).to(self.device)
+        if self.settings.activity:
+            activity = self.activity.after(*field.last)
+            own = torch.cat([own, activity], 1) if own.shape[1] else activity
+        return shared.to(self.device), node.to(self.device), own.to(self.device)
 
     def _on_field(self, field: Field) -> Inputs:
         (x, node, own), device = self._features(field), self.device

@@ -1,10 +1,11 @@
-"""The sum backbone on a field: a layer is one gather and one matrix product.
+"""The sum backbone on a field: a layer is a gather and a matrix product.
 
 A sum commutes with a linear map, so a layer can add up its neighbours first. Each target then has a
 slot for each direction and one for itself, and all of the layer's maps act on those side by side.
 What a layer reads of the inputs never changes, and is added up once.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,27 +18,43 @@ from ..graphs.field import Field, renumber
 from ..graphs.rows import Edges, Gather
 from ..settings import Settings
 
+_SOURCE, _TARGET = 0, 1
+
 
 class Block(NamedTuple):
-    """One layer's prepared share, for its Q targets."""
+    """What one layer reads, for its Q targets."""
 
-    constant: Tensor  # [Q, .]: each slot's sum of ones, then its sums of the rows' own inputs
-    from_nodes: Gather | None  # [n * maps, D] to [Q, D], for the nodes' features
-    from_rows: Gather | None  # the layer before's rows to [Q * slots, D]
+    # [Q, .]. The first layer's has each slot's sums of the rows' own inputs and of a 1, for the
+    # bias; the others' have only the latter. The skip's inputs follow.
+    constant: Tensor
+    from_nodes: Gather | None  # [n * maps, D] to [Q, D], for the nodes' shared features
+    from_rows: Gather | None  # from the layer before to [Q * slots, D]
 
 
-def _joined(slots: Sequence[Edges], interleave: int, source: Tensor | None = None) -> Edges:
-    """All slots' edges, with one of their two ends numbered `row * len(slots) + slot`."""
+def _joined(slots: Sequence[Edges], sources: Callable[[Tensor], Tensor], split: int) -> Edges:
+    """All slots' edges, with their `sources` mapped and the end `split` as `row * slots + slot`."""
     ends = torch.cat([slot.ends for slot in slots], 1)
-    if source is not None:
-        ends[0] = source.index_select(0, ends[0])
-    ends[interleave] *= len(slots)
-    for number, part in enumerate(ends[interleave].split([slot.ends.shape[1] for slot in slots])):
-        part += number
+    ends[_SOURCE] = sources(ends[_SOURCE])
+    for number, rows in enumerate(ends[split].split([slot.ends.shape[1] for slot in slots])):
+        rows.mul_(len(slots)).add_(number)
     if all(slot.weight is None for slot in slots):
-        return Edges(ends, None)
-    weights = [torch.ones_like(e[0], dtype=torch.float32) if w is None else w for e, w in slots]
+        return Edges(ends)
+    weights = [torch.ones(each.shape[1]) if weight is None else weight for each, weight in slots]
     return Edges(ends, torch.cat(weights))
+
+
+def _slots(field: Field, targets: Tensor, root: bool) -> list[Edges]:
+    """The edges into the rows of a mask, which they number from 0: each way's, then the root's."""
+    slots = []
+    for way in field.ways:
+        (source, target), weight = way.into(targets)
+        slots.append(Edges(torch.stack([source, renumber(target, targets)]), weight))
+    rows = targets.nonzero()[:, 0].int()
+    return slots + [Edges(torch.stack([rows, torch.arange(len(rows), dtype=rows.dtype)]))] * root
+
+
+def _among(table: Tensor, rows: Tensor) -> Tensor:
+    return table if rows.all() else table.index_select(0, rows.nonzero()[:, 0].to(table.device))
 
 
 class Sums:
@@ -45,7 +62,7 @@ class Sums:
 
     Args:
         field: R rows.
-        shared: `[n, F]`, features that a node has in all of its rows.
+        shared: `[n, F]`, the features that a node has in all of its rows.
         node: `[R]`, each row's node among those n.
         own: `[R, K]`, the inputs that follow those F.
         settings: The model's.
@@ -61,61 +78,65 @@ class Sums:
         settings: Settings,
         degree: float,
     ) -> None:
-        edges, slots = sum(way.ends.shape[1] for way in field.ways), len(field.ways) + settings.root
+        device, width = own.device, len(field.ways) + settings.root
+        edges = sum(way.ends.shape[1] for way in field.ways)
         # Few features are cheaper to add up once. Many are projected node by node in each step.
-        if slots * shared.shape[1] * len(node) <= (edges + len(node)) * settings.hidden:
-            own = torch.cat([shared[node], own], 1) if shared.shape[1] else own
-            shared = shared[:, :0]
+        if 0 < width * shared.shape[1] * len(node) <= (edges + len(node)) * settings.hidden:
+            shared, own = shared[:, :0], torch.cat([shared[node], own], 1)
         self.shared, self.degree, self.blocks = shared, degree, list[Block]()
-        for layer, after in enumerate(reversed(range(settings.layers))):
-            self.blocks.append(self._block(field, node, own, after, settings.root, not layer))
+        nodes = node.int().cpu()
 
-    def _block(
-        self, field: Field, node: Tensor, own: Tensor, after: int, root: bool, is_first: bool
-    ) -> Block:
-        """For a layer that has so many more `after` it."""
-        targets, sources, device = field.hops <= after, field.hops <= after + 1, own.device
-        rows = targets.nonzero()[:, 0].int()
-        count, slots = len(rows), [way.into(targets) for way in field.ways]
-        slots = [Edges(torch.stack([e[0], renumber(e[1], targets)]), w) for e, w in slots]
-        itself = Edges(torch.stack([rows, torch.arange(count, dtype=rows.dtype)]), None)
-        joined = _joined(slots + [itself] * root, interleave=1)
-        width = len(slots) + root
+        for after in reversed(range(settings.layers)):  # the layers after this one
+            sources, targets = field.hops <= after + 1, field.hops <= after
+            slots, count = _slots(field, targets, settings.root), int(targets.sum())
+            joined = _joined(slots, functools.partial(renumber, kept=sources), _TARGET)
+            gather = Gather(joined.to(device), int(sources.sum()), count * width)
+            if is_first := not self.blocks:
+                sums = gather(nn.functional.pad(own, (0, 1), value=1.0))
+                sums = sums.view(count, width, own.shape[1] + 1)
+                constant, counts, readers = sums.flatten(1), sums[..., -1], slots
+            else:
+                constant = counts = _among(counts, targets[sources])
+                readers = []
+            if settings.root and not after:  # the skip
+                constant = torch.cat([constant, _among(own, targets)], 1)
+                readers = [*readers, slots[-1]]
+            from_nodes = None
+            if readers and shared.shape[1]:
+                joined = _joined(readers, functools.partial(nodes.index_select, 0), _SOURCE)
+                from_nodes = Gather(joined.to(device), len(shared) * len(readers), count)
+            self.blocks.append(
+                Block(constant.contiguous(), from_nodes, None if is_first else gather)
+            )
 
-        ends = torch.stack([renumber(joined.ends[0], sources), joined.ends[1]])
-        gather = Gather(Edges(ends, joined.weight).to(device), int(sources.sum()), count * width)
-        inputs = [own.new_ones(int(sources.sum()), 1), own][: 1 + is_first]
-        constant = [gather(x).view(count, width * x.shape[1]) for x in inputs]
-        readers = slots + [itself] * root if is_first else []
-        if root and not after:  # the skip from the inputs
-            constant.append(own if count == len(own) else own.index_select(0, rows.to(device)))
-            readers.append(itself)
-        from_nodes = None
-        if readers and self.shared.shape[1]:
-            edges = _joined(readers, interleave=0, source=node.int().cpu()).to(device)
-            from_nodes = Gather(edges, len(self.shared) * len(readers), count)
-        return Block(torch.cat(constant, 1), from_nodes, None if is_first else gather)
-
-    def through(self, ways: Sequence[Any], roots: Any, skip: nn.Linear | None, linear: Callable = sk.linear) -> Tensor:
-        """The asked rows after each way's layers, their root terms and the skip."""
-        h, width = self.shared, self.shared.shape[1]
+    def through(
+        self, ways: Sequence[Any], roots: Any, skip: nn.Linear | None, linear: Callable = sk.linear
+    ) -> Tensor:
+        """The asked rows, after each way's layers, their root terms and the skip."""
+        h = self.shared
         for i, block in enumerate(self.blocks):
-            weights = [way[i].weight / self.degree for way in ways]
-            biases = [way[i].bias / self.degree for way in ways]
-            if roots:
-                weights.append(roots[i].weight)
-                biases.append(roots[i].bias)
-            readers, is_last = [] if i else [*weights], block is self.blocks[-1]
-            readers += [skip.weight] if skip is not None and is_last else []
-            parts = [each.split([width, each.shape[1] - width], 1) for each in readers]
-            fixed = torch.cat([torch.stack(biases, 1), *(own for _, own in parts)], 1)
-            out = None
+            maps = [(way[i].weight / self.degree, way[i].bias / self.degree) for way in ways]
+            maps += [(roots[i].weight, roots[i].bias)] if roots else []
+            is_last, parts = block is self.blocks[-1], list[tuple[Tensor | None, Tensor]]()
+            for weight, bias in maps:
+                parts += [self._split(weight)] if i == 0 else []
+                parts.append((None, bias[:, None]))
+            if is_last and skip is not None:
+                parts.append(self._split(skip.weight))
+
+            out, x, weight = None, block.constant, torch.cat([own for _, own in parts], 1)
             if block.from_nodes is not None:
-                table = linear(self.shared, torch.cat([shared for shared, _ in parts]))
-                out = block.from_nodes(table.view(-1, len(fixed)))
-            x, weight = block.constant, fixed
+                table = linear(self.shared, torch.cat([w for w, _ in parts if w is not None]))
+                out = block.from_nodes(table.view(-1, len(weight)))
             if block.from_rows is not None:
-                out, weight = linear(x, weight, out), torch.cat(weights, 1)
+                out, weight = linear(x, weight, out), torch.cat([each for each, _ in maps], 1)
                 x = block.from_rows(h).view(len(out), weight.shape[1])
             h = linear(x, weight, out, relu=not is_last)
         return h
+
+    def _split(self, weight: Tensor) -> tuple[Tensor | None, Tensor]:
+        """The columns for the shared features, and those for a row's own."""
+        if not (width := self.shared.shape[1]):
+            return None, weight
+        shared, own = weight.split([width, weight.shape[1] - width], 1)
+        return shared, own

@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
 def ask(snapshots: Snapshots, window: int, pairs: Tensor, snapshot: Tensor) -> Pairs:
     """For `[2, P]` nodes in these snapshots, which are scored from the snapshots before."""
     cells = snapshots.cells((snapshot - 1).repeat(2), pairs.flatten(), window)
-    return Pairs(cells, cells.place.view(2, -1))
+    return Pairs(cells, cells.place.int().view(2, -1))
 
 
 class Draws:
@@ -83,16 +83,18 @@ class FreshDraws(Draws):
             snapshot, node, start = sampler.cells(own)
             snapshot = torch.cat([self.snapshot.repeat(2), snapshot]) - 1
             cells = self.snapshots.cells(snapshot, torch.cat([*self.links, node]), self.window)
-            self.fixed = Pairs(cells, cells.place[: 2 * count].view(2, -1))
+            self.place = cells.place.int()
+            self.fixed = Pairs(cells, self.place[: 2 * count].view(2, -1).repeat_interleave(2, 1))
             self.start_places = (start + 2 * count).to(self.snapshots.device)
 
     def __call__(self) -> Pairs:
         if self.fixed is None:
             negatives = self.sampler.draw(part=self.part)[:, self.own].cpu()
             return self._ask(torch.stack([self.links, negatives], 2).flatten(1))
-        cells, links, _ = self.fixed
-        places = self.sampler.places(part=self.part)[:, self.own] + self.start_places
-        return Pairs(cells, torch.stack([links, cells.place.take(places)], 2).flatten(1))
+        places = self.sampler.places(part=self.part)[:, self.own].add_(self.start_places)
+        rows = self.fixed.rows.clone()
+        rows[:, 1::2] = self.place.index_select(0, places.flatten()).view_as(places)
+        return Pairs(self.fixed.cells, rows)
 
 
 class PooledDraws(Draws):
@@ -106,13 +108,14 @@ class PooledDraws(Draws):
         self.pool = torch.cat([self.links[..., None], negatives], 2).flatten(1)
         snapshot = self.snapshot.repeat_interleave(self.depth + 1)
         self.features = features(self.pool, snapshot).to(device)
-        self.first = torch.arange(0, len(snapshot), self.depth + 1, device=device)
+        pair = torch.arange(2 * len(self.snapshot), device=device)
+        self.first, self.is_negative = pair // 2 * (self.depth + 1), pair % 2
         if self._can_fix(self.pool.numel() * self.window):
             self.fixed = ask(self.snapshots, self.window, self.pool, snapshot)
 
     def __call__(self) -> Pairs:
         choice = torch.randint_like(self.target, 1, self.depth + 1, dtype=torch.long)
-        place = torch.stack([self.first, self.first + choice[self.own_pairs][1::2]], 1).flatten()
+        place = torch.addcmul(self.first, choice[self.own_pairs], self.is_negative)
         features = self.features.index_select(0, place)
         if self.fixed is None:
             return self._ask(self.pool[:, place.cpu()])._replace(features=features)
