@@ -52,11 +52,12 @@ def test_a_run_folder(trained):
         "curves.png",
         "snapshots.png",
         "masks.png",
+        "ranking.png",
     }
 
 
 def test_top_links_are_the_best_of_all_pairs(trained, monkeypatch):
-    monkeypatch.setattr("sild.predict._BLOCK", 500)
+    monkeypatch.setattr("sild.tasks.scorer.RankScorer.block", 7)
     predictor = Predictor(trained / "run")
     ids = predictor.ids.to_list()
     every = predictor.scores(*zip(*[(u, v) for u in ids for v in ids if u != v], strict=True))

@@ -1,5 +1,6 @@
 """Predictions from a finished run, on its own graph or on one with newer snapshots and nodes."""
 
+import bisect
 import functools
 import warnings
 from collections.abc import Iterable
@@ -9,22 +10,26 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
 
 from .files.load import Tables
 from .files.newer import extend, nodes_of
 from .files.read import TableLike
 from .files.table import listing
-from .graphs.history import PairHistory
+from .graphs.asked import between_known
+from .graphs.past import training_period
 from .graphs.shards import rank_and_world
 from .models.heads import LinkModel, NodeModel
 from .models.inputs import Snapshots
+from .models.ranker import RankModel
 from .tasks.nodes import Labelled
+from .tasks.ranking import ranking_report
+from .tasks.scorer import AucScorer, RankScorer, Scorer
+from .tasks.top import best_targets
 from .training.ranks import default_device
+from .training.runs import update
 from .training.stored import read_run
 
-_HEADS = {"links": LinkModel, "nodes": NodeModel}
-_BLOCK = 2**18  # pairs scored at a time when ranking every target
+_HEADS = {"rank": RankModel, "auc": LinkModel, "auto": NodeModel}  # by the settled `train_for`
 
 
 def _report_unknown(unknown: pl.Series, none_left: bool) -> None:
@@ -69,17 +74,22 @@ class Predictor:
     ) -> None:
         if rank_and_world()[1] > 1:
             raise ValueError("predict on one process, outside torchrun's group")
-        run = read_run(Path(folder))
+        self._folder = Path(folder)
+        self._run = run = read_run(self._folder)
+        self._first_new = run.graph.num_snapshots
+        last_time = (run.source.timeline or {}).get("values", ())[-1:]
         self.task, self.settings, self.source = run.task, run.settings, run.source
         self.graph, sided = run.graph, (features, source_features, target_features)
         if any(table is not None for table in (edges, node_times, *sided)):
             self.graph = extend(
                 run.graph, run.source, edges, sided, node_times, allow_gap, date_format
             )
+        if last_time:  # Newer times may have made snapshots between the run's.
+            self._first_new = bisect.bisect((self.source.timeline or {})["values"], last_time[0])
         self.nodes = nodes_of(self.graph, self.source)
         self.ids, self.device = self.nodes.ids, torch.device(device or default_device())
         with torch.random.fork_rng([]):
-            self.model: Any = _HEADS[run.task](run.settings, **run.shape)
+            self.model: Any = _HEADS[run.settings.train_for](run.settings, **run.shape)
         try:
             self.model.load_state_dict(run.weights)
         except RuntimeError as error:
@@ -95,6 +105,14 @@ class Predictor:
     def _expect(self, task: str) -> None:
         if self.task != task:
             raise ValueError(f"this run predicts {self.task}, not {task}")
+
+    def _who(self) -> dict[str, Any]:
+        if not self.nodes.share_ids:
+            return {"id": self.ids}
+        return {
+            "id": self.ids,
+            "side": np.where(np.asarray(self.nodes.targets), "target", "source"),
+        }
 
     def classes(self) -> pl.DataFrame:
         """N rows of `id`, the likeliest `class` and each class's probability.
@@ -114,27 +132,15 @@ class Predictor:
         shares = cells.logits().softmax(1).cpu()[cells.order.argsort()].numpy()
         names = self.source.classes or [str(number) for number in range(shares.shape[1])]
         columns = {f"p_{name}": shares[:, number] for number, name in enumerate(names)}
-        who = {"id": self.ids}
-        if self.nodes.share_ids:
-            who["side"] = pl.Series(np.where(np.asarray(self.nodes.targets), "target", "source"))
-        return pl.DataFrame(who | {"class": pl.Series(names)[shares.argmax(1)]} | columns)
+        return pl.DataFrame(self._who() | {"class": pl.Series(names)[shares.argmax(1)]} | columns)
 
     @functools.cached_property
-    def _last(self) -> tuple[Tensor, PairHistory]:
-        """The last snapshot's embeddings, and the history up to it."""
+    def _scorer(self) -> Scorer:
         self._expect("links")
-        graph, span = self.graph, range(self.graph.num_snapshots)[-1:]
-        x = self.model.encoder.scaling(graph.features(span))
-        node = torch.arange(graph.num_nodes)
-        cells = self.snapshots.cells(torch.full_like(node, span.start), node, self.model.window)
-        return self.model.embed(cells)[0][cells.place], PairHistory(graph, span, x)
-
-    def _logits(self, pairs: Tensor, near: Tensor | None = None) -> Tensor:
-        (rows, history), features = self._last, None
-        if self.settings.pair_features:
-            now = torch.full_like(pairs[0], self.graph.num_snapshots - 1)
-            features = history.features(pairs, now, near).to(self.device)
-        return self.model.score(rows, pairs.to(self.device), features).cpu()
+        if isinstance(self.model, RankModel):
+            return RankScorer(self.model, self.snapshots)
+        period = training_period(self.graph, self.graph.num_snapshots)
+        return AucScorer(self.model, self.snapshots, period)
 
     def scores(self, sources: Iterable[object], targets: Iterable[object]) -> pl.DataFrame:
         """P rows of `source`, `target` and a `score` from 0 to 1 for a link in the next snapshot.
@@ -159,41 +165,78 @@ class Predictor:
         )
         known, score = (pairs >= 0).all(0), np.full(len(one), np.nan)
         _report_unknown(pl.concat(ends).filter(pairs.flatten() < 0), not known.any())
-        score[known] = self._logits(torch.tensor(pairs[:, known])).double().sigmoid().numpy()
+        if known.any():
+            source, target = torch.tensor(pairs[:, known])
+            now = torch.full_like(source, self.graph.num_snapshots)
+            score[known] = self._scorer.pair_logits(source, target, now).double().sigmoid().numpy()
         return pl.DataFrame({"source": one, "target": other, "score": score}, nan_to_null=True)
 
-    def top(self, k: int = 10, nodes: Iterable[object] | None = None) -> pl.DataFrame:
-        """Each source's k likeliest next links, as rows of `source`, `target`, `score` and `rank`.
+    def top(
+        self, k: int = 10, nodes: Iterable[object] | None = None, *, new: bool = False
+    ) -> pl.DataFrame:
+        """Each source's k likeliest next links, as rows of `source`, `target`, `score`, `rank` and
+        `linked_before`.
 
         Args:
-            k: Links for each source, chosen among all targets.
+            k: Links for each source, or as many as it has candidates.
             nodes: Only these sources. An unknown id is left out, with a warning.
+            new: Leave out each source's known partners.
 
         Examples:
-            >>> sild.Predictor("run").top(3, ["n0"]).shape
-            (3, 4)
+            >>> sild.Predictor("run").top(3, ["n0"], new=True)["linked_before"].to_list()
+            [False, False, False]
         """
         if k < 1:
             raise ValueError(f"--top must be at least 1, got {k}")
-        history, side, every = self._last[1], self.graph.targets, torch.arange(self.graph.num_nodes)
-        sources, targets = (every, every) if side is None else (every[~side], every[side])
+        scorer, side, sources = self._scorer, self.graph.targets, torch.arange(self.graph.num_nodes)
         if nodes is not None:
             number = self.nodes.find(names := self._names(nodes), is_target=False)
             _report_unknown(names.filter(number < 0), not (number >= 0).any())
             sources = torch.tensor(number[number >= 0])
-        k, tables = min(k, len(targets) - (side is None)), []
-        for block in sources.split(max(1, _BLOCK // len(every))):
-            pairs = torch.cartesian_prod(block, targets).t()
-            near = history.within_two_steps(block, self.graph.num_snapshots - 1)[:, targets]
-            logits = self._logits(pairs, near.flatten()).masked_fill(
-                pairs[0] == pairs[1], -torch.inf
+        elif side is not None:
+            sources = sources[~side]
+        best = best_targets(scorer, sources, k, new)
+        columns = {
+            "source": self.ids[best.source.numpy()],
+            "target": self.ids[best.target.numpy()],
+            "score": best.logit.double().sigmoid().numpy(),
+            "rank": best.rank.numpy(),
+            "linked_before": best.old.numpy(),
+        }
+        return pl.DataFrame(columns)
+
+    def embeddings(self) -> pl.DataFrame:
+        """N rows of `id` and the graph model's D numbers, as they enter the next links' scores.
+
+        Examples:
+            >>> sild.Predictor("run").embeddings().columns[:3]
+            ['id', 'e_0', 'e_1']
+        """
+        rows = self._scorer.embeddings.cpu().numpy()
+        return pl.DataFrame(self._who() | {f"e_{n}": column for n, column in enumerate(rows.T)})
+
+    def evaluate(self) -> dict[str, Any]:
+        """The `ranking` of metrics.json for the snapshots that `edges` added to the run's.
+
+        Each is predicted from all those before it, by the model as it was saved.
+
+        Examples:
+            >>> later = pl.DataFrame({"src": ["n0", "n1"], "dst": ["n4", "n5"], "time": [7, 7]})
+            >>> sild.Predictor("run", edges=later).evaluate()["links"]
+            4
+        """
+        scorer, span = self._scorer, range(self._first_new, self.graph.num_snapshots)
+        if (report := ranking_report(scorer, between_known(self.graph, span))) is None:
+            raise ValueError(
+                "there is nothing to score: --edges has no link between two known nodes after the "
+                "run's last snapshot"
             )
-            best, place = logits.view(len(block), len(targets)).topk(k)
-            columns = {
-                "source": self.ids[block.repeat_interleave(k).numpy()],
-                "target": self.ids[targets[place.flatten()].numpy()],
-                "score": best.flatten().double().sigmoid().numpy(),
-                "rank": torch.arange(1, k + 1).repeat(len(block)).numpy(),
-            }
-            tables.append(pl.DataFrame(columns))
-        return pl.concat(tables)
+        return report
+
+    def save(self) -> None:
+        """Stores the newer files in the run folder, so that they need not be given again.
+
+        Examples:
+            >>> sild.Predictor("run", edges="meetings.csv").save()
+        """
+        update(self._folder, self._run, self.graph, self.source)

@@ -75,6 +75,13 @@ class Settings:
     standardise: bool = _field(True, "scale the features by their training statistics")
     activity: bool = _field(True, "add each node's degrees so far to its features")
     pair_features: bool = _field(True, "give a link's score the untrained predictors as inputs")
+    train_for: str = _field(
+        "auto",
+        "links' rank among all candidates, or their AUC; auto is rank, but for the papers' data "
+        "sets, other --negatives than known, and --no-pair-features",
+        choices=("auto", "rank", "auc"),
+    )
+    refit: bool = _field(False, "after the test, train the saved model again on all the data")
     lr: float = _field(1e-2, "Adam's learning rate")
     weight_decay: float = _field(1e-3, "Adam's weight decay")
     epochs: int = _field(300, "the most epochs", least=1)

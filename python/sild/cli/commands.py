@@ -32,33 +32,6 @@ def _tell(notes: list[str]) -> None:
         print(f"note: {note}", file=sys.stderr)
 
 
-def _rows(metrics: dict[str, Any]) -> dict[str, float]:
-    rows = {"validation": metrics["val"], "test": metrics["test"]}
-    rows |= {f"  untrained: {name}": score for name, score in metrics["untrained"].items()}
-    if "unshifted" in metrics:
-        rows["test without the shift"] = metrics["unshifted"]["test"]
-    if (new := metrics.get("new_links")) and new["test"] is not None:
-        rows["test, links never seen before"] = new["test"]
-        rows["  best untrained"] = max(new["untrained"].values())
-    return rows
-
-
-def _print_scores(results: list[dict[str, Any]]) -> None:
-    from ..tasks.metrics import mean_and_deviation
-
-    rows = [_rows(metrics) for metrics in results]
-    width = max(map(len, rows[0]))
-    seeds = f", mean ± deviation of {len(results)} seeds" if len(results) > 1 else ""
-    print(f"{'':{width}}  {results[0]['metric']}{seeds}")
-    for name in rows[0]:
-        print(f"{name:{width}}  {mean_and_deviation([each[name] for each in rows], 4)}")
-    if (links := results[0].get("test_links")) and links["scored"] < links["all"]:
-        print(
-            f"{links['all'] - links['scored']:,} of {links['all']:,} test links are not scored: "
-            "they are loops, or involve a node with no earlier link"
-        )
-
-
 def _load(arguments: Namespace, history: int) -> Any:
     if arguments.edges is not None:
         from ..files.load import from_files
@@ -66,13 +39,19 @@ def _load(arguments: Namespace, history: int) -> Any:
         _refuse(arguments, ("data", "shift"), "goes with --dataset, not with --edges")
         given = _given(arguments, (*_FILE_FLAGS, "negatives"))
         return from_files(arguments.edges, history=history, **given)
-    _refuse(arguments, _FILE_FLAGS, "needs --edges")
     name = arguments.dataset or "node-synthetic-small"
+    _refuse(
+        arguments,
+        (f for f in _FILE_FLAGS if f not in catalogue.DATASETS[name].takes),
+        "needs --edges",
+    )
     if "path" not in catalogue.DATASETS[name].takes:
         _refuse(arguments, ["data"], "needs a --dataset that is read from files")
     if "shift" not in catalogue.DATASETS[name].takes:
         _refuse(arguments, ["shift"], "is only for the synthetic data sets")
-    data = catalogue.load(name, arguments.data, history=history, **_given(arguments, ["shift"]))
+    data = catalogue.load(
+        name, arguments.data, history=history, **_given(arguments, ("shift", "every"))
+    )
     if getattr(data, "published", True):
         _refuse(arguments, ["negatives"], "is for link prediction with no published pairs")
     return dataclasses.replace(data, **_given(arguments, ["negatives"]))
@@ -82,6 +61,7 @@ def train(arguments: Namespace) -> None:
     from ..graphs.shards import rank_and_world
     from ..training.runs import default_folder
     from ..training.train import train_seeds
+    from .report import print_scores
 
     chosen = _given(arguments, (field.name for field in dataclasses.fields(Settings)))
     data, speaks = _load(arguments, Settings(**chosen).window - 1), rank_and_world()[0] == 0
@@ -91,40 +71,72 @@ def train(arguments: Namespace) -> None:
     flags = {"overwrite": arguments.overwrite, "cuda_graph": not arguments.no_cuda_graph}
     results = train_seeds(data, settings, out, arguments.seeds, device=arguments.device, **flags)
     if speaks:
-        _print_scores(results)
-        print(f"saved in {out}")
+        print_scores(results)
+        print(f"saved in {out}" + ", trained again on all the data" * settings.refit)
+
+
+def _predictor(arguments: Namespace) -> Any:
+    """The run, continued by the newer files."""
+    from ..predict import Predictor
+
+    if arguments.edges is None:
+        _refuse(arguments, ("allow_gap", "date_format"), "goes with --edges")
+    newer = _given(arguments, ("edges", *_NODE_FILES, "allow_gap", "date_format"))
+    predictor = Predictor(arguments.folder, device=arguments.device, **newer)
+    _tell(predictor.source.notes)
+    return predictor
 
 
 def predict(arguments: Namespace) -> None:
     from ..files.edges import read_pairs
     from ..files.write import check_output, write_table
-    from ..predict import Predictor
     from ..training.runs import RUN_FILES
 
-    newer = _given(arguments, ("edges", *_NODE_FILES))
     if arguments.out is not None:
-        given = (arguments.pairs, *newer.values())
-        paths = [p for each in given if each for p in (each if isinstance(each, list) else [each])]
+        given = _given(arguments, ("pairs", "edges", *_NODE_FILES)).values()
+        paths = [p for each in given for p in (each if isinstance(each, list) else [each])]
         check_output(arguments.out, paths + [Path(arguments.folder, name) for name in RUN_FILES])
-    if arguments.edges is None:
-        _refuse(arguments, ("allow_gap", "date_format"), "goes with --edges")
-    newer |= _given(arguments, ("allow_gap", "date_format"))
-    predictor = Predictor(arguments.folder, device=arguments.device, **newer)
-    _tell(predictor.source.notes)
+    if arguments.pairs is not None or arguments.embeddings:
+        _refuse(arguments, ("nodes", "new"), "goes with --top")
+    predictor = _predictor(arguments)
     with warnings.catch_warnings(record=True) as unknown:
         warnings.simplefilter("always", UserWarning)
         if predictor.task == "nodes":
-            _refuse(arguments, ("pairs", "top", "nodes"), "is for a run that predicts links")
+            for_links = ("pairs", "top", "nodes", "new", "embeddings")
+            _refuse(arguments, for_links, "is for a run that predicts links")
             table = predictor.classes()
         elif arguments.pairs is not None:
-            _refuse(arguments, ["nodes"], "goes with --top, not with --pairs")
             *ends, _, notes = read_pairs(arguments.pairs, None, predictor.source.columns)
             _tell(notes)
             table = predictor.scores(*ends)
+        elif arguments.embeddings:
+            table = predictor.embeddings()
         else:
-            table = predictor.top(10 if arguments.top is None else arguments.top, arguments.nodes)
+            k = 10 if arguments.top is None else arguments.top
+            table = predictor.top(k, arguments.nodes, new=bool(arguments.new))
     _tell([str(warning.message) for warning in unknown])
     write_table(table, arguments.out)
+
+
+def evaluate(arguments: Namespace) -> None:
+    from .report import print_ranking
+
+    ranking = _predictor(arguments).evaluate()
+    if arguments.json:
+        print(json.dumps(ranking))
+    else:
+        print_ranking([ranking], "after the run, among all candidates")
+
+
+def update(arguments: Namespace) -> None:
+    if not _given(arguments, ("edges", *_NODE_FILES)):
+        raise ValueError("give the newer --edges or --features to store in the run")
+    predictor = _predictor(arguments)
+    predictor.save()
+    graph = predictor.graph
+    print(
+        f"{arguments.folder} now has {graph.num_snapshots:,} snapshots of {graph.num_nodes:,} nodes"
+    )
 
 
 def inspect(arguments: Namespace) -> None:
@@ -158,9 +170,10 @@ def diagnose(arguments: Namespace) -> None:
 
 def stamp(arguments: Namespace) -> None:
     from ..stamp import fit, load
+    from .report import print_scores
 
     graph = load(arguments.dataset, arguments.data, arguments.seed).to(arguments.device)
-    _print_scores([fit(graph, arguments.model, arguments.first, arguments.seed, arguments.epochs)])
+    print_scores([fit(graph, arguments.model, arguments.first, arguments.seed, arguments.epochs)])
 
 
 def reproduce(arguments: Namespace) -> None:

@@ -51,6 +51,16 @@ def _add_graph(parser: argparse.ArgumentParser, datasets: list[str], sides: bool
     _add_fields(parser, EdgeOptions, "reading the edge file")
 
 
+def _add_run(parser: argparse.ArgumentParser, needs_edges: bool = False) -> None:
+    """A finished run, and the newer files that continue it."""
+    add, meaning = parser.add_argument, "newer rows, or the whole history"
+    add("folder", metavar="DIR")
+    add("--edges", action=_Once, metavar="FILE", required=needs_edges, help=meaning)
+    add("--allow-gap", action="store_true", default=None, help="nothing happened in a gap")
+    add("--date-format", metavar="FORMAT", help="if it is not the run's")
+    _add_node_files(parser)
+
+
 def build_parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser("sild", description="Learning on graphs that change over time.")
     subparsers = root.add_subparsers(required=True, metavar="COMMAND")
@@ -61,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         add = parser.add_argument
         if name not in ("inspect", "diagnose"):
             add("--device", help="cpu or cuda (default: a GPU if there is one)")
-        if name in ("train", "predict"):
+        if name in ("train", "predict", "evaluate", "update"):
             meaning = "run this Python file first, to register your own backbone or objective"
             add("--import", dest="imports", action="append", metavar="FILE", help=meaning)
         return parser, add
@@ -82,16 +92,21 @@ def build_parser() -> argparse.ArgumentParser:
     _add_fields(parser, Settings, "model and training (a named data set has its own defaults)")
 
     parser, add = command("predict", "classes, link scores or top links from a finished run")
-    add("folder", metavar="DIR")
-    add("--edges", action=_Once, metavar="FILE", help="newer rows, or the whole history")
-    add("--allow-gap", action="store_true", default=None, help="nothing happened in a gap")
-    add("--date-format", metavar="FORMAT", help="if it is not the run's")
-    _add_node_files(parser)
+    _add_run(parser)
     either = parser.add_mutually_exclusive_group().add_argument
     either("--pairs", action=_Once, metavar="FILE", help="score these sources and targets")
     either("--top", "--top-k", type=int, metavar="K", help="links per node (default: 10)")
+    either("--embeddings", action="store_true", default=None, help="each node's, in a link run")
+    add("--new", action="store_true", default=None, help="leave out each node's known partners")
     add("--nodes", nargs="+", action="extend", metavar="ID", help="only these nodes' top links")
     add("--out", metavar="FILE", help="CSV, TSV or Parquet (default: print CSV)")
+
+    parser, add = command("evaluate", "score a run's lists on later links")
+    _add_run(parser, needs_edges=True)
+    add("--json", action="store_true")
+
+    parser, add = command("update", "store newer events in a run; its weights stay as they are")
+    _add_run(parser)
 
     parser, add = command("inspect", "show what is read from an edge file")
     add("--edges", action=_Once, metavar="FILE", required=True)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 class Dataset(NamedTuple):
     loader: str  # "module.function" in this folder
-    takes: tuple[str, ...]  # which of path, shift and seed
+    takes: tuple[str, ...]  # which of path, shift, seed and every
     defaults: dict[str, Any]  # what it changes in `Settings`, chosen on its validation split
     timed: bool = False  # Its loader gives a `TimedGraph`, so STAMP's models can use it too.
     folder: str | None = None  # under data/, if that is not its name
@@ -37,6 +37,7 @@ DATASETS = {
     "link-synthetic": Dataset("link_synthetic.read", ("path", "shift"), _LINKS, folder="collab"),
     "dida-collab": Dataset("dida.read_collab", ("path",), _COLLAB),
     "dida-yelp": Dataset("dida.read_yelp", ("path",), {"invariance": 1e-2, "samples": 1000}),
+    "tgbl-wiki": Dataset("tgbl_wiki.read", ("path", "every"), {}),
     "pubmed": Dataset("pubmed.read", ("path",), _PUBMED, timed=True),
     "ogbn-arxiv": Dataset("ogb.read_arxiv", ("path",), {}, timed=True),
     "ogbn-mag": Dataset("ogb.read_mag", ("path",), {}, timed=True),
@@ -51,20 +52,34 @@ def default_path(name: str, root: str | Path = "data") -> Path:
     return Path(root, DATASETS[name].folder or name)
 
 
-def read(name: str, among: list[str], path: str | Path | None, shift: float, seed: int) -> Any:
+def read(
+    name: str,
+    among: list[str],
+    path: str | Path | None,
+    shift: float,
+    seed: int,
+    every: str | None = None,
+) -> Any:
     """What the data set's loader returns."""
     if name not in among:
         raise ValueError(f"the data set must be one of {', '.join(among)}, got {name!r}")
     if not 0 <= shift <= 1:
         raise ValueError(f"shift must be from 0 to 1, got {shift}")
     given = {"path": Path(path or default_path(name)).expanduser(), "shift": shift, "seed": seed}
+    if every is not None and "every" not in DATASETS[name].takes:
+        raise ValueError(f"{name} comes cut into snapshots, so it takes no --every")
+    given["every"] = every
     module, function = DATASETS[name].loader.split(".")
     loader = getattr(importlib.import_module(f".{module}", __package__), function)
     return loader(**{argument: given[argument] for argument in DATASETS[name].takes})
 
 
 def load(
-    name: str, path: str | Path | None = None, shift: float = 0.8, history: int = 5
+    name: str,
+    path: str | Path | None = None,
+    shift: float = 0.8,
+    history: int = 5,
+    every: str | None = None,
 ) -> "LinkData | NodeData":
     """A named data set, with its default settings in `source.defaults`.
 
@@ -73,6 +88,7 @@ def load(
         path: Your copy of its files; by default under `data/`.
         shift: Of a synthetic data set, from 0 to 1.
         history: A citation graph's snapshots of virtual past (Eq. 17).
+        every: tgbl-wiki's snapshots: "second", the default, "minute", "hour" or "day".
 
     Examples:
         >>> sild.load("node-synthetic-small", shift=0.4).graph.x.shape
@@ -80,7 +96,7 @@ def load(
     """
     from ..graphs.citations import citation_data
 
-    data = read(name, list(DATASETS), path, shift, seed=0)
+    data = read(name, list(DATASETS), path, shift, seed=0, every=every)
     data = citation_data(data, history) if DATASETS[name].timed else data
     data.source.name, data.source.defaults = name, dict(DATASETS[name].defaults)
     return data

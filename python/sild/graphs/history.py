@@ -55,10 +55,10 @@ class PairHistory:
         self.neighbour = (pair % graph.num_nodes)[order]
         self.first_met = torch.searchsorted(self.met, torch.arange(graph.num_nodes) * self.length)
 
-    def _key(self, u: Tensor, v: Tensor, t: Tensor | int) -> Tensor:
+    def _key(self, u: Tensor, v: Tensor, t: Tensor) -> Tensor:
         return (u.long() * self.graph.num_nodes + v) * self.length + t
 
-    def _neighbours(self, u: Tensor, t: Tensor | int) -> tuple[Tensor, Tensor]:
+    def _neighbours(self, u: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         return self.first_met[u], torch.searchsorted(self.met, u * self.length + t, right=True)
 
     def _counted(self, keys: Tensor) -> Decayed:
@@ -94,12 +94,12 @@ class PairHistory:
             )
         return out
 
-    def within_two_steps(self, sources: Tensor, t: int) -> Tensor:
+    def within_two_steps(self, sources: Tensor, t: Tensor) -> Tensor:
         """`[len(sources), N]`: the only pairs that have links or common neighbours."""
         near = torch.zeros(len(sources), self.graph.num_nodes, dtype=torch.bool)
         row, reached = torch.arange(len(sources)), sources
         for _ in range(2):
-            owner, place = expand(*self._neighbours(reached, t))
+            owner, place = expand(*self._neighbours(reached, t[row]))
             row, reached = row[owner], self.neighbour[place]
             near[row, reached] = True
         return near

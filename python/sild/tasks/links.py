@@ -119,7 +119,7 @@ class LinkTask:
         self.snapshots = Snapshots(graph, settings, self.model.encoder.scaling, device)
         self.model.to(device)
 
-        before_test = range(span.start, data.test_start)
+        before_test = range(span.start, data.span("val").stop)
         features = _Features(self.snapshots, before_test) if settings.pair_features else None
         links, snapshot = _links(data, graph, "train")
         parts = self.snapshots.parts(snapshot, cells=4, window=self.model.window)

@@ -12,17 +12,19 @@ import filelock
 import torch
 from torch import Tensor, nn
 
-from ..atomic import replace, write_json
-from ..graphs.dynamic import DynamicGraph, LinkData, NodeData
+from ..atomic import replace, write_bytes, write_json
+from ..graphs.dynamic import DynamicGraph, LinkData, NodeData, Source
 from ..graphs.shards import rank_and_world
 from ..settings import Settings
+from ..tasks import settled
 from . import stored
-from .plots import PICTURES, draw_run
+from .plots import PICTURES, draw_run, pictures_of
 from .stored import GRAPH, METRICS, MODEL, NEXT, PROGRESS, SETTINGS, SOURCE
 
 RUN_FILES = SETTINGS, SOURCE, GRAPH, MODEL, *PICTURES, METRICS
 SEEDS = "seeds.json"
 _LOCK = ".sild-lock"
+_UPDATE = "update"  # In `NEXT`: what waits there is the same run, with a newer graph.
 
 
 def _digest(value: Any, state: Any, unread: tuple[str, ...]) -> None:
@@ -40,8 +42,9 @@ def _digest(value: Any, state: Any, unread: tuple[str, ...]) -> None:
 
 def describe(data: LinkData | NodeData, settings: Settings) -> dict[str, Any]:
     """The content of settings.json. Two runs with the same one give the same result."""
-    state = hashlib.sha256()
-    _digest(data, state, ("source", "repeats", "latest"))
+    state, settings = hashlib.sha256(), settled(data, settings)
+    for_rank_only = () if settings.train_for == "rank" else ("repeats", "latest")
+    _digest(data, state, ("source", *for_rank_only))
     task = "links" if isinstance(data, LinkData) else "nodes"
     values = dataclasses.asdict(settings)
     return {"format": stored.FORMAT, "task": task, "settings": values, "data": state.hexdigest()}
@@ -91,9 +94,10 @@ def _move_in(folder: Path) -> None:
     """Puts a whole run that waits in `NEXT` in the old one's place. It can resume if stopped."""
     if not (folder / NEXT / METRICS).exists():
         return
-    has_mask = stored.read_json(folder / NEXT / METRICS)["mask"] is not None
-    for name in [PROGRESS, SEEDS] + ([] if has_mask else ["masks.png"]):
-        (folder / name).unlink(missing_ok=True)
+    if not (folder / NEXT / _UPDATE).exists():
+        unused = set(PICTURES) - set(pictures_of(stored.read_json(folder / NEXT / METRICS)))
+        for name in (PROGRESS, SEEDS, *unused):
+            (folder / name).unlink(missing_ok=True)
     for name in RUN_FILES:
         if (folder / NEXT / name).exists():
             replace(folder / NEXT / name, folder / name)
@@ -126,6 +130,36 @@ class Run:
 
 
 @contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+        except filelock.Timeout:
+            raise FileExistsError(
+                f"another run is writing to {folder}: wait for it, or choose another folder"
+            ) from None
+        _move_in(folder)
+        yield
+
+
+def update(folder: Path, run: stored.StoredRun, graph: DynamicGraph, source: Source) -> None:
+    """Gives the finished `run` a newer graph, whole or not at all. Its scores stay as they are."""
+    _digest([run.description["data"], graph], state := hashlib.sha256(), ())
+    description, waiting = run.description | {"data": state.hexdigest()}, folder / NEXT
+    with _locked(folder):
+        if stored.read_run(folder).description != run.description:
+            raise ValueError(f"{folder} has changed since it was read: load it again")
+        shutil.rmtree(waiting, ignore_errors=True)  # What another attempt left.
+        waiting.mkdir()
+        (waiting / _UPDATE).touch()
+        run_id = stored.write_data(waiting, description, graph, source)
+        stored.write_tensors(waiting / MODEL, run.weights, run=run_id, **run.shape)
+        write_bytes(waiting / METRICS, (folder / METRICS).read_bytes())
+        _move_in(folder)
+    run.description = description
+
+
+@contextlib.contextmanager
 def open_run(
     folder: Path, data: LinkData | NodeData, settings: Settings, overwrite: bool
 ) -> Iterator[Run]:
@@ -134,20 +168,15 @@ def open_run(
     with contextlib.ExitStack() as stack:
         if writes:
             folder.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
-            except filelock.Timeout:
-                raise FileExistsError(
-                    f"another run is writing to {folder}: choose another --out"
-                ) from None
-            _move_in(folder)
+            stack.enter_context(_locked(folder))
         _together()
         if (in_the_way := obstacle(folder, data, description)) and not overwrite:
             raise FileExistsError(f"{in_the_way}: choose another --out, or pass --overwrite")
         run = Run(folder / NEXT if in_the_way else folder, None)
         _together()
         if writes:
-            if in_the_way and obstacle(folder / NEXT, data, description):
+            is_update = (folder / NEXT / _UPDATE).exists()
+            if in_the_way and (is_update or obstacle(folder / NEXT, data, description)):
                 shutil.rmtree(folder / NEXT)  # What another attempt left.
             run.folder.mkdir(exist_ok=True)
             for leftover in run.folder.glob(".*.sild-tmp"):

@@ -13,7 +13,7 @@ from ..atomic import to_json, write_bytes, write_json
 from ..graphs.dynamic import DynamicGraph, Source
 from ..settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 SETTINGS, SOURCE, GRAPH = "settings.json", "source.json", "graph.safetensors"
 PROGRESS, MODEL = "progress.safetensors", "model.safetensors"
 METRICS = "metrics.json"  # Written last: a run is finished once this exists.
@@ -76,6 +76,9 @@ def upgraded_description(path: Path, description: dict[str, Any], graph: Dynamic
     settings = description["settings"]
     if description["format"] == 1:  # Both directions of a link shared their layers.
         settings = settings | {"directions": graph.one_way or not graph.directed}
+    if description["format"] < 3:
+        train_for = "auc" if description["task"] == "links" else "auto"
+        settings = settings | {"train_for": train_for, "refit": False}
     return description | {"format": FORMAT, "settings": settings}
 
 
@@ -100,6 +103,7 @@ class StoredRun:
     graph: DynamicGraph
     weights: dict[str, Tensor]
     shape: dict[str, Any]  # the model's arguments beside the settings
+    description: dict[str, Any]  # the content of settings.json
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -127,4 +131,4 @@ def read_run(folder: Path) -> StoredRun:
     settings = Settings(**description["settings"])
     source = _source_from_format_1(source, graph, settings.window) if is_first_format else source
     known = dataclasses.replace(Source(**source), notes=[], rows=rows or None)
-    return StoredRun(description["task"], settings, known, graph, weights, shape)
+    return StoredRun(description["task"], settings, known, graph, weights, shape, description)

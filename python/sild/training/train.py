@@ -14,9 +14,10 @@ from ..atomic import write_json
 from ..graphs.dynamic import LinkData, NodeData
 from ..graphs.shards import rank_and_world, total
 from ..settings import Settings
-from ..tasks import Task, make_task
+from ..tasks import NodeTask, Task, make_task, ranking_of, settled
 from .loop import Epoch, fit, own_random_state
 from .ranks import default_device
+from .refit import refit
 from .runs import SEEDS, finished, open_run
 
 
@@ -69,31 +70,37 @@ def train(
     Examples:
         >>> result = sild.train(data, epochs=5, seed=1)
         >>> result["metric"], type(result.model).__name__
-        ('auc', 'LinkModel')
+        ('auc', 'RankModel')
     """
     settings = dataclasses.replace(settings or Settings(**data.source.defaults), **changes)
-    device = torch.device(device or default_device())
+    settings, device = settled(data, settings), torch.device(device or default_device())
     show = progress_bar and rank_and_world()[0] == 0
     with own_random_state(device), contextlib.ExitStack() as stack:
-        task, run = make_task(data, settings, device), None
+        run = None
         if out is not None:
             run = stack.enter_context(open_run(Path(out), data, settings, overwrite))
+        task = make_task(data, settings, device)
         modules = nn.ModuleDict({"model": task.model, "objective": task.environments})
         progress = fit(
             task, modules, resumable=True, replay=cuda_graph, show=show, run=run, on_epoch=on_epoch
         )
         with torch.no_grad():
-            result = Result(metric=task.metric, val=max(progress.scores), **task.test())
+            result = Result() if isinstance(task, NodeTask) else Result(ranking=ranking_of(task))
+            result.update({"metric": task.metric, "val": max(progress.scores)} | task.test())
+            result["chosen_by"] = "mrr" if settings.train_for == "rank" else task.metric
             result.update(best_epoch=progress.best_epoch, mask=_mean_mask(task))
         result["curves"] = {"loss": progress.losses, "val": progress.scores}
+        if settings.refit:
+            del task
+            task = refit(data, settings, progress.best_epoch, device, cuda_graph, show)
         result.model = task.model
         if run is not None:
             run.finish(task.model, task.shape, result)
     return result
 
 
-def _summary(results: list[dict[str, Any]], split: str) -> dict[str, Any]:
-    scores = [result[split] for result in results]
+def _summary(results: list[dict[str, Any]], name: str) -> dict[str, Any]:
+    scores = [result[name] for result in results]
     return {"mean": mean(scores), "deviation": stdev(scores), "scores": scores}
 
 
@@ -110,5 +117,8 @@ def train_seeds(
         kept = finished(folder, data, own) if count > 1 and not flags["overwrite"] else None
         results.append(kept or train(data, own, folder, **flags))
     if count > 1 and rank_and_world()[0] == 0:
-        write_json(out / SEEDS, {split: _summary(results, split) for split in ("val", "test")})
+        summary = {split: _summary(results, split) for split in ("val", "test")}
+        if all(result.get("ranking") for result in results):
+            summary["mrr"] = _summary([result["ranking"] for result in results], "mrr")
+        write_json(out / SEEDS, summary)
     return results
