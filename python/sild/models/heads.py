@@ -1,5 +1,7 @@
 """SILD's two heads: link scores from the filtered trajectories, and classes from the spectra."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +36,7 @@ class PairPrior(nn.Module):
             self.direct.bias.fill_(-1)
 
     def forward(self, features: Tensor) -> Tensor:
-        first, _, last = self.mlp
+        first, _, last = cast(list[nn.Linear], self.mlp)
         hidden = sk.linear(features, first.weight, first.bias, relu=True)
         direct = sk.linear(features, self.direct.weight, self.direct.bias + last.bias)
         return sk.linear(hidden, last.weight, direct)
