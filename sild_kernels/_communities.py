@@ -19,6 +19,7 @@ _FEWEST_SOURCES, _FEWEST_READS = 2**13, 4
 _STAGES = ((2, 0.9), (2, 0.8))
 # Misses are counted in a few windows, each with about the edges whose rows a core's cache holds.
 _WINDOWS, _WINDOW_EDGES = 16, 4096
+_LABELS = 2**26  # as `vote.h` takes them
 _SCRAMBLE = 2_654_435_761  # odd, so that it permutes the labels; ties must not follow the ids
 
 
@@ -67,7 +68,7 @@ def by_community(along: Direction, back: Direction) -> tuple[Direction, Directio
         return along, back
     device = along.weight.device
     given = _misses(along.csr, torch.arange(num_targets, device=device), num_sources)
-    source_labels = (torch.arange(num_sources, device=device) * _SCRAMBLE % 2**31).int()
+    source_labels = (torch.arange(num_sources, device=device) * _SCRAMBLE % _LABELS).int()
     for rounds, share in _STAGES:
         for _ in range(rounds):
             target_labels = _vote(along.csr, source_labels)

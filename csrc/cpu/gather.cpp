@@ -91,7 +91,8 @@ __attribute__((noinline)) void gather_strip(const Gather& shared, const Stretch 
         });
       }
     }
-    const int64_t distance = edges_ahead(row_bytes, sources_of(args));
+    // By community most reads hit the cache, so as many misses take more edges.
+    const int64_t distance = edges_ahead(row_bytes, sources_of(args)) * (args.order ? 2 : 1);
     stretch.each(args.csr, args.block_rows, [&](const Span& span, int64_t block) SILD_LAMBDA {
       sum_span(far, span, block, distance);
     });
