@@ -90,6 +90,7 @@ def cases(nodes: int, device: torch.device) -> dict[str, Callable[[], Case]]:
         return Case(op, plain, [torch.randn(len(target), *classes)])
 
     filtered, mask = [h, *_mask_network()], torch.rand(_SNAPSHOTS // 2 + 1, nodes, 1)
+    linear = torch.randn(_WIDTH, _WIDTH), torch.randn(_WIDTH)
     stamp = partial(alike, "stamp_aggregate", [x], edge_index=edges, node_time=time)
     return {
         "stamp_aggregate": stamp,
@@ -98,6 +99,7 @@ def cases(nodes: int, device: torch.device) -> dict[str, Callable[[], Case]]:
         "snapshot_spmm": spmm,
         "snapshot_attention": attention,
         "edge_dot": partial(alike, "edge_dot", [x, x.flip(1)], pairs=edges),
+        "linear": lambda: Case(sk.linear, torch.nn.functional.linear, [h, *linear]),
         "spectral_filter": partial(alike, "spectral_filter", filtered),
         "spectral_filter, window": partial(alike, "spectral_filter", filtered, window=_WINDOW),
         "spectral_filter, index and gate": indexed,

@@ -81,6 +81,17 @@ def test_every_op_is_checked_and_timed_beside_every_peer(run):
     assert out.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_workers_side_by_side_give_the_same_rows(run, tmp_path):
+    chosen = "edge_dot", "snapshot_spmm", "spectral_mask"
+    done = bench(f"{TINY} --jobs 2 --op {' '.join(chosen)}", tmp_path / "run.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    alone, together = (
+        sorted((*row.key, row.status) for row in Results.load(path).rows if row.op in chosen)
+        for path in (run[0], tmp_path / "run.json")
+    )
+    assert together == alone
+
+
 def test_saved_run_names_hardware_and_no_paths(run):
     text = run[0].read_text()
     machine = json.loads(text)["machines"]["cpu"]
