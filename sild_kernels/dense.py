@@ -1,8 +1,10 @@
 """A layer's dense half: the linear map, an added term and the ReLU."""
 
+import torch
 from torch import Tensor
 
 from . import _checks
+from ._backend import cast
 from ._projection import project
 
 
@@ -18,7 +20,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool 
         relu: Rectify the result.
 
     Returns:
-        `[..., D]`.
+        `[..., D]`, in the dtype of `x`, under autocast too.
 
     Examples:
         >>> x, own = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([[-5.0], [1.0]])
@@ -34,4 +36,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool 
     if bias is not None:
         _checks.companion("bias", bias, "x", x)
         _checks.shape("bias", bias, *(x.shape[:-1] if bias.dim() > 1 else ()), weight.shape[0])
-    return project(x, weight, bias, relu=relu)[0]
+        bias = cast(bias, x.dtype)
+    weight = cast(weight, x.dtype)
+    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        return project(x, weight, bias, relu=relu)[0]
+    with torch.autocast(x.device.type, enabled=False):
+        return project(x, weight, bias, relu=relu)[0]

@@ -45,7 +45,7 @@ def cases(device, length=5):
             [(length, N, 2, 10), (length, N, 2), (graph.num_edges, 2)],
         ),
         "batch": (lambda x, b: sk.snapshot_spmm(x, graph, bias=b), [(2, *h), (D,)]),
-        "linear": (lambda *a: sk.linear(*a, relu=True), [(length, 200, D), (7, D), (7,)]),
+        "linear": (lambda *a: sk.linear(*a, relu=True), [(length, 500, D), (7, D), (7,)]),
         "edge_dot": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, D), (N, D)]),
         "narrow pairs": (lambda a, b: sk.edge_dot(a, b, pairs, validate=False), [(N, 3), (N, 3)]),
         "one table": (lambda a: sk.edge_dot(a, a, pairs, validate=False), [(N, D)]),
