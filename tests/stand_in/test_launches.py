@@ -172,3 +172,18 @@ def test_a_device_with_no_kernels_has_its_graphs_prepared_on_the_host(gpu, monke
     assert_matches(lambda x: sk.stamp_aggregate(x, prepared), stamp, x, gpu)
     summed = lambda x: sk.reference.weighted_sum(x, edges, None, NODES)  # noqa: E731
     assert_matches(lambda x: sk.snapshot_spmm(x, snapshots)[0], summed, x, gpu)
+
+
+def test_layers_on_an_active_graph_do_not_synchronise(gpu):
+    edges, when = random_edges(NODES, NODES, 60), torch.randint(9, (60,))
+    on_cpu, graph = (
+        sk.active_graph(edges.to(on), NODES, self_loops=True, snapshot=when.to(on))
+        for on in ("cpu", gpu)
+    )
+    layer, x = sk.nn.SnapshotGATConv(4, 4), features(gpu, NODES, 4)
+    expected = on_cpu.to_dense(sk.snapshot_spmm(layer(x.detach().cpu(), on_cpu), on_cpu))
+    layer.to(gpu)
+    for each in (graph, on_cpu.to(gpu)):
+        assert_close(each.to_dense(sk.snapshot_spmm(layer(x, each), each)), expected, "out")
+    for tally in tallies(lambda x: sk.snapshot_spmm(layer(x, graph), graph), x):
+        assert not tally.synchronisations

@@ -7,6 +7,7 @@ import torch
 
 import sild
 from sild import DynamicGraph, LinkData, NodeData, Settings
+from sild.models import inputs
 from sild.settings import PAPER
 from sild.tasks import make_task
 from sild.training import loop
@@ -57,6 +58,15 @@ def test_each_model_trains_as_on_the_cpu(gpu, make, changes):
         result = train(make(), gpu, **changes)
     assert tally.launches.count("graph") == 2 * (EPOCHS - 2)
     assert_same_run(result, train(make(), "cpu", **changes))
+
+
+@pytest.mark.parametrize(("make", "changes"), [(links, {}), (links, PAPER), (labels, {})])
+def test_batches_train_as_on_the_cpu_with_no_replay(gpu, monkeypatch, make, changes):
+    monkeypatch.setattr(inputs, "_MOST_VALUES", 6 * SMALL["hidden"])
+    with queue.counting() as tally:
+        result = train(make(), gpu, **changes | {"epochs": 3})
+    assert "graph" not in tally.launches
+    assert_same_run(result, train(make(), "cpu", **changes | {"epochs": 3}))
 
 
 def test_an_epoch_is_two_replays_and_reads_back_two_numbers(gpu):

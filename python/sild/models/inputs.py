@@ -166,6 +166,9 @@ class Snapshots:
     def cells(self, snapshot: Tensor, node: Tensor, window: int) -> Cells:
         """The windows that end at `[Q]` cells, which are given on the CPU and may repeat."""
         snapshot, node = snapshot.long(), node.long()
+        for ids, size in ((snapshot, self.graph.num_snapshots), (node, self.graph.num_nodes)):
+            if len(ids) and not 0 <= ids.min() <= ids.max() < size:
+                raise IndexError(f"cells from {ids.min()} to {ids.max()} are outside [0, {size})")
         cells = (self._among_all if self.is_dense else self._in_field)(snapshot, node, window)
         cells.use_grid(snapshot, node, self.graph.num_nodes)
         return cells
