@@ -181,7 +181,8 @@ def test_layers_on_an_active_graph_do_not_synchronise(gpu):
         for on in ("cpu", gpu)
     )
     layer, x = sk.nn.SnapshotGATConv(4, 4), features(gpu, NODES, 4)
-    expected = on_cpu.to_dense(sk.snapshot_spmm(layer(x.detach().cpu(), on_cpu), on_cpu))
+    with torch.no_grad():
+        expected = on_cpu.to_dense(sk.snapshot_spmm(layer(x.cpu(), on_cpu), on_cpu))
     layer.to(gpu)
     for each in (graph, on_cpu.to(gpu)):
         assert_close(each.to_dense(sk.snapshot_spmm(layer(x, each), each)), expected, "out")

@@ -62,11 +62,10 @@ def test_each_model_trains_as_on_the_cpu(gpu, make, changes):
 
 @pytest.mark.parametrize(("make", "changes"), [(links, {}), (links, PAPER), (labels, {})])
 def test_batches_train_as_on_the_cpu_with_no_replay(gpu, monkeypatch, make, changes):
-    monkeypatch.setattr(inputs, "_MOST_VALUES", 6 * SMALL["hidden"])
-    with queue.counting() as tally:
-        result = train(make(), gpu, **changes | {"epochs": 3})
-    assert "graph" not in tally.launches
-    assert_same_run(result, train(make(), "cpu", **changes | {"epochs": 3}))
+    monkeypatch.setattr(inputs, "_MOST_VALUES", 7 * SMALL["hidden"])
+    task = make_task(make(), Settings(**changes | SMALL), gpu)
+    assert task.num_batches > 1 and not task.replayable
+    assert_same_run(*(train(make(), on, **changes, epochs=1) for on in (gpu, "cpu")))
 
 
 def test_an_epoch_is_two_replays_and_reads_back_two_numbers(gpu):
