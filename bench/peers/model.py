@@ -79,7 +79,9 @@ class PygSild(nn.Module):
         self.roots, self.skip = backbone.roots, backbone.skip
         self.mask = nn.ModuleList([ours.filter.lin1, ours.filter.lin2])
         if self.is_links:
-            self.scale, self.prior, self.draws = ours.scale, ours.prior, task.batches[0]
+            self.scale, self.draws, self.prior = ours.scale, task.batches[0], nn.ModuleList()
+            if ours.prior is not None:
+                self.prior += [ours.prior.direct, nn.Sequential(*ours.prior.mlp)]
             self.target, self.windows = self.draws.target, None
             if (fixed := self.draws.fixed) is not None and form.active:
                 self.windows = self._lookup(fixed.cells)
@@ -88,7 +90,8 @@ class PygSild(nn.Module):
                 self.draws.place = last[fixed.cells.place]
                 self.draws.fixed = fixed._replace(rows=last[fixed.rows])
         else:
-            self.f_inv, self.f_var, self.target = ours.f_inv, ours.f_var, task.train_label
+            self.f_inv, self.f_var = nn.Sequential(*ours.f_inv), nn.Sequential(*ours.f_var)
+            self.target = task.train_label
             self.labelled = task.data.node[task.train_index].to(device)
         self.transform = form.transform(ours.window, ours.filter.lin1.weight)
         self.to(device)
@@ -134,8 +137,8 @@ class PygSild(nn.Module):
         if self.is_links:
             pairs, features = drawn[0].long(), drawn[1]
             logits = self._score(invariant, pairs)
-            if self.prior is not None:
-                logits = logits + (self.prior.direct(features) + self.prior.mlp(features))[:, 0]
+            for term in self.prior:
+                logits = logits + term(features)[:, 0]
             gates = self._score(variant, pairs[:, sample]).detach()
             loss = F.binary_cross_entropy_with_logits(logits, target)
         else:

@@ -16,8 +16,13 @@ from .inputs import Cells
 _PAIR_HIDDEN, _CLASS_HIDDEN = 16, 64
 
 
-def _mlp(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+class _Mlp(nn.Sequential):
+    def __init__(self, width_in: int, hidden: int, width_out: int) -> None:
+        super().__init__(nn.Linear(width_in, hidden), nn.ReLU(), nn.Linear(hidden, width_out))
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, _, last = cast(list[nn.Linear], self)
+        return sk.linear(sk.linear(x, first.weight, first.bias, relu=True), last.weight, last.bias)
 
 
 class PairPrior(nn.Module):
@@ -27,7 +32,7 @@ class PairPrior(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.direct = nn.Linear(len(PAIR_FEATURES), 1)
-        self.mlp = _mlp(len(PAIR_FEATURES), _PAIR_HIDDEN, 1)
+        self.mlp = _Mlp(len(PAIR_FEATURES), _PAIR_HIDDEN, 1)
         with torch.no_grad():
             for weights in (self.direct.weight, *self.mlp[-1].parameters()):
                 weights.zero_()
@@ -36,10 +41,7 @@ class PairPrior(nn.Module):
             self.direct.bias.fill_(-1)
 
     def forward(self, features: Tensor) -> Tensor:
-        first, _, last = cast(list[nn.Linear], self.mlp)
-        hidden = sk.linear(features, first.weight, first.bias, relu=True)
-        direct = sk.linear(features, self.direct.weight, self.direct.bias + last.bias)
-        return sk.linear(hidden, last.weight, direct)
+        return sk.linear(features, self.direct.weight, self.direct.bias) + self.mlp(features)
 
 
 class LinkModel(nn.Module):
@@ -102,9 +104,9 @@ class NodeModel(nn.Module):
         self.spectral = self.encoder.kind.spectral
         self.window = window if self.spectral else 1  # A baseline's last state sums up its past.
         width = settings.hidden * (2 * (window // 2 + 1) if self.spectral else 1)
-        self.f_inv = _mlp(width, _CLASS_HIDDEN, classes)
+        self.f_inv = _Mlp(width, _CLASS_HIDDEN, classes)
         has_variant = self.filter is not None or self.encoder.kind.splits
-        self.f_var = _mlp(width, _CLASS_HIDDEN, classes) if has_variant else None
+        self.f_var = _Mlp(width, _CLASS_HIDDEN, classes) if has_variant else None
 
     def forward(self, cells: Cells, windows: RowLookup, variant: bool = False) -> Patterns:
         """`[L, classes]` logits of f_I and f_V. `windows` is `cells.windows()`."""
