@@ -7,9 +7,16 @@ import torch.distributed as dist
 import sild
 import sild_kernels as sk
 from sild.graphs.shards import sum_gradients
+from sild.models import inputs
 from sild.tasks import make_task
 from support import assert_close, random_edges
-from toys import link_data, node_data
+from toys import community_events, link_data, node_data
+
+
+def few_links():
+    graph = sild.DynamicGraph.from_events(*community_events(length=5, events=24), 5)
+    return sild.LinkData(graph, 3, 4, "all")
+
 
 CASES = [
     (link_data, {"invariance": 10.0}),
@@ -18,11 +25,17 @@ CASES = [
     (lambda: link_data(length=4), {"stamp": True}),  # It trains on one snapshot.
     (lambda: link_data(length=4), {"activity": False, "model": "gcrn"}),
     (node_data, {"invariance": 10.0}),
+    (lambda: node_data(timed=True), {"backbone": "gcn"}),
+    (few_links, {"most_values": 16 * 20}),  # Some batches have fewer links than there are ranks.
+    (few_links, {"most_values": 16 * 20, "pair_features": False}),
+    (node_data, {"most_values": 16 * 100, "layers": 1}),
     (lambda: node_data(timed=True), {"model": "dysat", "objective": "groupdro"}),
 ]
 
 
 def observe(make, changes):
+    changes = dict(changes)
+    inputs._MOST_VALUES = changes.pop("most_values", 2**26)
     settings = sild.Settings(epochs=4, **changes)
     task = make_task(make(), settings, torch.device("cpu"))
     loss = task.loss()

@@ -138,7 +138,8 @@ class Snapshots:
         if graph.weight is not None and not all(layer.takes_weights for layer in self.layers):
             raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
         mixes = MODELS[settings.model].along_time is not nn.Identity
-        self.is_dense = mixes or any(layer.reach is None for layer in self.layers)
+        self._needs_all = mixes or any(layer.reach is None for layer in self.layers)
+        self.is_dense = self._needs_all  # A caller may choose it too.
         self.most_rows = _MOST_VALUES // settings.hidden
         self._fields = Fields(graph, self.two_ways, settings.activity)
         self.activity: Activity = self._fields.activity
@@ -151,7 +152,7 @@ class Snapshots:
     def parts(self, snapshot: Tensor, cells: int, window: int) -> list[slice]:
         """Cuts items that come in order of snapshot, and ask for so many `cells` each, into the
         fewest even parts whose windows stay within `most_rows`."""
-        if self.is_dense or len(snapshot) * cells * window <= self.most_rows:
+        if self._needs_all or len(snapshot) * cells * window <= self.most_rows:
             return [slice(0, len(snapshot))]
         held, count = snapshot.unique_consecutive(return_counts=True)
         # Since the snapshot before, there are only so many cells.
