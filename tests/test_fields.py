@@ -132,7 +132,7 @@ def test_a_grid_gives_what_the_index_gives(device, monkeypatch, first):
     snapshots = Snapshots(graph, settings, model.encoder.scaling, device)
     asked = first + torch.randint(20, (300,)), torch.randint(2, N, (300,))
     for spare in (0, 100):
-        monkeypatch.setattr(inputs, "_SPARE_WINDOWS", spare)
+        monkeypatch.setattr("sild.models.cells._SPARE_WINDOWS", spare)
         cells = snapshots.cells(*asked, model.window)
         assert (cells.grid is not None) == bool(spare)
         seen.append(torch.stack(model.embed(cells))[:, cells.place])

@@ -12,7 +12,7 @@ from bench.peers.spectral import Dft, Transform, filter_last, filter_windows, sp
 from bench.peers.stock import Snapshots, stock
 from sild import LinkData, NodeData, Settings
 from sild.graphs.rows import RowLookup
-from sild.models.inputs import Cells, Inputs
+from sild.models.cells import Cells, Inputs
 from sild.models.sums import Sums
 from sild.tasks import make_task
 

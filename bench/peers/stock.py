@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from bench.peers import sparse
 from sild.graphs import rows
-from sild.models import backbones, inputs, registry, sums
+from sild.models import backbones, cells, registry, sums
 from sild.models.backbones import FieldMessages, Messages
 
 
@@ -72,7 +72,7 @@ def stock(form: str, active: bool) -> Iterator[None]:
 
     dense = {name: each._replace(reach=None) for name, each in registry.BACKBONES.items()}
     with (
-        mock.patch.object(inputs, "_SPARE_WINDOWS", inputs._SPARE_WINDOWS * active),
+        mock.patch.object(cells, "_SPARE_WINDOWS", cells._SPARE_WINDOWS * active),
         mock.patch.dict(registry.BACKBONES, {} if active else dense),
         mock.patch.object(backbones.Messages, "graph", graph),
         mock.patch.object(backbones.FieldMessages, "graph", graph),

@@ -9,7 +9,8 @@ import sild_kernels as sk
 from ..graphs.activity import ACTIVITY
 from ..graphs.shards import share
 from ..settings import Settings
-from .inputs import Cells, Inputs, Scaling, Snapshots
+from .cells import Cells, Inputs
+from .inputs import Scaling, Snapshots
 from .registry import MODELS, layers_of
 from .sums import Sums
 

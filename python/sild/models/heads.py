@@ -10,8 +10,8 @@ import sild_kernels as sk
 from ..graphs.history import PAIR_FEATURES, by_name
 from ..graphs.rows import RowLookup
 from ..settings import Settings
+from .cells import Cells
 from .encoder import Encoder, Patterns, spectrum_mask
-from .inputs import Cells
 
 _PAIR_HIDDEN, _CLASS_HIDDEN = 16, 64
 

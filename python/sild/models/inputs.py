@@ -1,11 +1,9 @@
 """What a model reads for the cells that it is asked about, prepared for the kernels it uses."""
 
-import dataclasses
 import functools
 import itertools
 import math
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,15 +12,15 @@ from torch import Tensor, nn
 from ..graphs.activity import Activity, distinct
 from ..graphs.dynamic import DynamicGraph
 from ..graphs.field import Field, Fields, renumber, ways
-from ..graphs.rows import Edges, RowLookup
+from ..graphs.rows import Edges
 from ..graphs.shards import Shards, largest
 from ..settings import Settings
-from .backbones import SUM, FieldMessages, Messages, Spread
+from .backbones import SUM, FieldMessages, Messages
+from .cells import Cells, Inputs
 from .registry import MODELS, layers_of
 from .sums import Sums
 
 _MOST_VALUES = 2**26  # rows x D in one request, which then takes 2 to 3 GB in a training step
-_SPARE_WINDOWS = 1.3  # What the filter's windows cost through an index, against those of a grid.
 _DENSE_BYTES = 16  # for each of T x N x D, at the least: four float32 tensors
 
 
@@ -56,63 +54,7 @@ class Scaling(nn.Module):
         return (x - self.mean.to(x.device)) / self.spread.to(x.device)
 
 
-@dataclasses.dataclass
-class Inputs:
-    x: Tensor  # for each node; or for each of a field's rows, or of `[own snapshots, N]`
-    spread: Spread
-    along: list[Any]  # the graph that each layer reads
-    against: list[Any]  # the same against directed links, or nothing
-    shards: Shards | None = None  # None for a field
-
-
-class Cells:
-    """Q cells (snapshot, node), ready for a model to embed as often as it likes.
-
-    Args:
-        inputs: The encoder's.
-        rows: How many it gives.
-        index: `[W, U]`, the rows of each distinct window; -1 before the first snapshot.
-        window: `[Q]`, each cell's among those.
-        fetch: From `Shards.fetch`, if the encoder computes every cell.
-    """
-
-    def __init__(
-        self,
-        inputs: Inputs | Sums,
-        rows: int,
-        index: Tensor,
-        window: Tensor,
-        fetch: Callable[[Tensor], Tensor] | None = None,
-    ) -> None:
-        if len(index) == 1:  # Each row is a window, so a model with no filter can skip the index.
-            index, window = torch.arange(rows, device=index.device)[None], index[0].long()[window]
-        self.inputs, self.rows, self.index, self.fetch = inputs, rows, index, fetch
-        self._window = self.place = window  # [Q], each cell's row among a link model's embeddings
-        self.grid: RowLookup | None = (
-            None  # to [snapshots, nodes, D], to filter in place of `index`
-        )
-
-    def use_grid(self, snapshot: Tensor, node: Tensor, num_nodes: int) -> None:
-        """Lays the windows over each other, if they nearly fill their snapshots and nodes."""
-        (size, count), device = self.index.shape, self.index.device
-        if size == 1 or not count:
-            return
-        first = max(int(snapshot.min()) - size + 1, 0)
-        length, (nodes, column) = int(snapshot.max()) + 1 - first, distinct(node, num_nodes)
-        if length * len(nodes) > _SPARE_WINDOWS * count:
-            return
-        self.place = torch.add(column, snapshot - first, alpha=len(nodes)).to(device)
-        grid = self.index.new_full(((size - 1 + length) * len(nodes),), -1)
-        for step, rows in enumerate(self.index):
-            grid[step * len(nodes) :][self.place] = rows[self._window]
-        self.grid = RowLookup(grid.view(-1, len(nodes))[size - 1 :], self.rows)
-
-    def windows(self) -> RowLookup:
-        """Maps the encoder's rows to each cell's window, `[W, Q, D]`."""
-        return RowLookup(self.index[:, self._window], self.rows)
-
-
-def host_memory() -> float:
+def _host_memory() -> float:
     if not hasattr(os, "sysconf"):
         return math.inf
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -140,7 +82,10 @@ class Snapshots:
         mixes = MODELS[settings.model].along_time is not nn.Identity
         self._needs_all = mixes or any(layer.reach is None for layer in self.layers)
         self.is_dense = self._needs_all  # A caller may choose it too.
-        self.most_rows = _MOST_VALUES // settings.hidden
+        self._only_sums = all(layer is SUM for layer in self.layers)
+        # Unless features can be projected node by node, each row has a copy of them.
+        by_row = graph.x.dim() == 3 or (settings.activity and not self._only_sums)
+        self.most_rows = _MOST_VALUES // max(settings.hidden, by_row * graph.x.shape[-1] // 4)
         self._fields = Fields(graph, self.two_ways, settings.activity)
         self.activity: Activity = self._fields.activity
         self._degree, self._dense = float(scaling.degree), dict[int, Inputs]()
@@ -178,7 +123,7 @@ class Snapshots:
         reaches = [layer.reach or 1 for layer in self.layers]
         field = self._fields.around(snapshot, node, window, len(reaches) - 1 + max(reaches))
         inputs: Inputs | Sums
-        if all(layer is SUM for layer in self.layers):  # Its last layer gives only the asked rows.
+        if self._only_sums:  # Their last layer gives only the asked rows.
             inputs = Sums(field, *self._features(field), self.settings, self._degree)
             rows, index = int((field.hops == 0).sum()), renumber(field.index, field.hops == 0)
         else:
@@ -236,7 +181,7 @@ class Snapshots:
     def _every_cell(self, length: int) -> Inputs:
         graph, device, shards = self.graph, self.device, Shards(self.graph, length)
         span, nodes = shards.snapshots, graph.num_nodes
-        if length * nodes * self.settings.hidden * _DENSE_BYTES > shards.world * host_memory():
+        if length * nodes * self.settings.hidden * _DENSE_BYTES > shards.world * _host_memory():
             raise ValueError(
                 f"{length:,} snapshots of {nodes:,} nodes cannot fit in memory for a model that "
                 "computes every cell: cut the times more coarsely, or use the default model"

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..graphs.sampling import NegativeSampler
 from ..graphs.shards import share
-from ..models.inputs import Cells, Snapshots
+from ..models.cells import Cells
+from ..models.inputs import Snapshots
 
 # On the CPU, preparing a row costs about as much as a step over it, so a step may as well compute
 # this many times the rows that it needs.

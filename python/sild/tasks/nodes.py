@@ -12,9 +12,10 @@ import sild_kernels as sk
 from ..graphs.dynamic import SPLITS, NodeData
 from ..graphs.rows import RowLookup
 from ..graphs.shards import join, rank_and_world, share
+from ..models.cells import Cells
 from ..models.encoder import Patterns
 from ..models.heads import NodeModel
-from ..models.inputs import Cells, Snapshots, has_two_ways
+from ..models.inputs import Snapshots, has_two_ways
 from ..models.objectives import cross_entropy, environments_of
 from ..models.registry import OBJECTIVES
 from ..settings import Settings

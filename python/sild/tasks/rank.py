@@ -14,7 +14,8 @@ from ..graphs.dynamic import LinkData
 from ..graphs.history import PairHistory, by_name, untrained_scores
 from ..graphs.past import training_period
 from ..graphs.shards import join, share
-from ..models.inputs import Cells, Snapshots, has_two_ways
+from ..models.cells import Cells
+from ..models.inputs import Snapshots, has_two_ways
 from ..models.objectives import environments_of
 from ..models.ranker import RankModel
 from ..models.registry import OBJECTIVES
