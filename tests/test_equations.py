@@ -1,5 +1,6 @@
 """Each model's layers and loss against its paper's equations, written out node by node."""
 
+import dataclasses
 import math
 
 import pytest
@@ -98,7 +99,14 @@ def trajectories(task):
 
 
 SETTINGS = Settings(
-    hidden=4, window=3, tau=2.0, invariance=50.0, samples=9, score="dot", pair_features=False
+    hidden=4,
+    window=3,
+    tau=2.0,
+    invariance=50.0,
+    samples=9,
+    score="dot",
+    pair_features=False,
+    price=0.0,
 )
 
 
@@ -135,3 +143,16 @@ def test_silds_class_loss_is_eq_10():
     torch.manual_seed(1)
     assert 50 * spread > 1e-3 * expected
     assert task.loss().item() == pytest.approx(expected.item(), 1e-5)
+
+
+@pytest.mark.parametrize("make", [link_data, lambda: node_data(timed=True)])
+def test_a_price_adds_the_open_gates_to_the_root_of_the_loss(make):
+    """A wide-open gate leaves the paper's model, so the two losses can be compared."""
+    data, losses = make(), []
+    for price in (0.0, 0.3):
+        task = make_task(data, dataclasses.replace(SETTINGS, price=price, invariance=0.0), CPU)
+        if price:
+            task.model.filter.gate_weight.data.fill_(5)
+        torch.manual_seed(1)
+        losses.append(task.loss().item())
+    assert losses[1] == pytest.approx(losses[0] ** 0.5 + 0.3 * 2, 1e-3)

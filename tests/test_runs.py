@@ -16,6 +16,7 @@ import polars as pl
 import sild
 from commands import command, metrics_of, predict
 from sild import Predictor, Settings
+from sild.datasets.node_synthetic import HIGH, LOW
 from sild.training import runs, stored
 from support import ROOT, SAVE_AND_WAIT, environment, real_data
 from toys import community_events, link_data, write_events
@@ -231,7 +232,9 @@ def test_no_arguments_train_a_generated_graph_into_a_new_folder(tmp_path, monkey
     command("train", "--epochs", 1)
     metrics = metrics_of(tmp_path / "runs/node-synthetic-small")
     assert metrics["metric"] == "accuracy"
-    assert metrics["test"] > 0.6
+    assert metrics["test"] > 0.95
+    mask = dict(zip(*metrics["mask"].values(), strict=True))
+    assert min(mask[frequency] for frequency in HIGH) > max(mask[frequency] for frequency in LOW)
     assert len(metrics_of(tmp_path / "runs/node-synthetic-small-2")["curves"]["loss"]) == 1
 
 

@@ -190,4 +190,6 @@ def test_the_layer_learns_which_frequency_to_keep():
     assert layer.gate.round().tolist() == [0, 1, 0, 0, 0]
     layer.reset_parameters()
     assert layer.gate.tolist() == [0.5] * 5
-    assert_close(layer.openness(), torch.tensor(4 * 0.5**0.5), "openness")
+    assert_close(layer.openness(), torch.tensor(5 * 0.5**0.5), "openness")
+    layer.gate_weight.data.copy_(torch.tensor([-9.0, -9, -8, -9, -9]))
+    assert_close(layer.gate, torch.tensor([0, 0, 0.5, 0, 0]), "the widest gate", 1e-4)

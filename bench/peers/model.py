@@ -12,7 +12,12 @@ from bench.peers.spectral import Dft, Transform, filter_last, filter_windows, sp
 from bench.peers.stock import Snapshots, stock
 from sild import LinkData, NodeData, Settings
 from sild.graphs.rows import RowLookup
+<<<<<<< HEAD
 from sild.models.cells import Cells, Inputs
+=======
+from sild.models.inputs import Cells, Inputs
+from sild.models.objectives import priced
+>>>>>>> fdaa445 (Make the mask pay for each frequency that it opens)
 from sild.models.sums import Sums
 from sild.tasks import make_task
 
@@ -77,7 +82,7 @@ class PygSild(nn.Module):
             map(_Sum if settings.backbone == "sum" else _Attention, backbone.layers)
         )
         self.roots, self.skip = backbone.roots, backbone.skip
-        self.mask = nn.ModuleList([ours.filter.lin1, ours.filter.lin2])
+        self.mask = ours.filter  # for its parameters alone
         if self.is_links:
             self.scale, self.draws, self.prior = ours.scale, task.batches[0], nn.ModuleList()
             if ours.prior is not None:
@@ -112,7 +117,8 @@ class PygSild(nn.Module):
 
     def split(self, h: Tensor, is_grid: bool) -> tuple[Tensor, Tensor]:
         """`h` is `[T * N, D]`, or on active rows the windows or the grid that they lie in."""
-        mlp = list(self.mask.parameters())
+        mlp = [*self.mask.lin1.parameters(), *self.mask.lin2.parameters()]
+        mlp += [] if (gate := self.mask.gate) is None else [gate]
         if not self.form.active:
             h = h.unflatten(0, (-1, self.task.data.graph.num_nodes))
         if not self.is_links:
@@ -133,7 +139,7 @@ class PygSild(nn.Module):
         return self.scale * dot * (one.square().sum(1) * other.square().sum(1) + 1e-12).rsqrt()
 
     def head(self, invariant: Tensor, variant: Tensor, sample: Tensor, drawn: tuple) -> Tensor:
-        target = self.target
+        target, settings = self.target, self.task.settings
         if self.is_links:
             pairs, features = drawn[0].long(), drawn[1]
             logits = self._score(invariant, pairs)
@@ -141,11 +147,13 @@ class PygSild(nn.Module):
                 logits = logits + term(features)[:, 0]
             gates = self._score(variant, pairs[:, sample]).detach()
             loss = F.binary_cross_entropy_with_logits(logits, target)
+            loss = priced(loss, self.mask, settings.price)
         else:
             logits, every_gate = self.f_inv(invariant), self.f_var(variant)
             gates = every_gate.detach()[sample]
-            loss = F.cross_entropy(logits, target) + F.cross_entropy(every_gate, target)
-        return loss + self.task.settings.invariance * mixed_losses(logits, gates, target).var()
+            loss = priced(F.cross_entropy(logits, target), self.mask, settings.price)
+            loss = loss + F.cross_entropy(every_gate, target)
+        return loss + settings.invariance * mixed_losses(logits, gates, target).var()
 
     def _draw(self) -> tuple[Cells, Any, tuple]:
         """A step's cells, the lookup of their windows, and for links its pairs and features."""

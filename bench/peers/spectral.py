@@ -75,8 +75,10 @@ Transform = type[Fft] | type[Dft]
 Formula = Callable[[Transform, Case], Function]
 
 
-def _invariant(t: Fft | Dft, z: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
-    return t.scale(z, F.linear(t.hidden(z, w1, b1).relu(), w2, b2).sigmoid())
+def _invariant(t: Fft | Dft, z: Tensor, *mlp: Tensor) -> Tensor:
+    w1, b1, w2, b2, *gate = mlp
+    mask = F.linear(t.hidden(z, w1, b1).relu(), w2, b2).sigmoid()
+    return t.scale(z, mask * gate[0].view(-1, 1, 1) if gate else mask)
 
 
 def whole(transform: Transform, case: Case) -> Function:

@@ -66,6 +66,7 @@ class Settings:
     mask: bool = _field(True, "the spectrum mask; --no-mask is the paper's 'w/o M'")
     window: int = _field(6, "snapshots behind a link or a label with a time", least=1)
     tau: float = _field(1.0, "the mask's temperature", least=1e-6)
+    price: float = _field(1e-2, "of each frequency that the mask opens; 0 is the paper's, ungated")
     invariance: float = _field(1e-2, "lambda of Eq. 10; 0 is the paper's 'w/o I'")
     samples: int = _field(100, "variant patterns S of Eq. 8", least=2)
     objective: str = _field("erm", "the task loss: erm, irm, vrex, groupdro, or your own")
@@ -101,12 +102,15 @@ class Settings:
             raise ValueError(f"hidden={self.hidden} must be a multiple of heads={self.heads}")
 
 
+# What a setting was in effect before it existed, where that is not its default.
+EARLIER: dict[str, Any] = {"price": 0.0}
 # What turns the defaults into the paper's configuration (its Appendix D.1).
 PAPER: dict[str, Any] = {
     "backbone": "gat",
     "hidden": 16,
     "layers": 2,
     "weight_decay": 5e-7,
+    "price": 0.0,
     "root": False,
     "score": "dot",
     "standardise": False,

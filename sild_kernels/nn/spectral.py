@@ -1,5 +1,6 @@
 """SILD's disentangled spectrum mask as a layer."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,12 @@ from ..spectral import spectral_filter, spectral_split
 # A gate's logit is this many times its parameter. Adam moves every parameter at the same pace,
 # and a gate must be able to shut before the layers behind it have learned to rely on it.
 _GATE_PACE = 20.0
+
+
+def _log_gate(weight: Tensor) -> Tensor:
+    """The widest gate stays half open, or under a cosine score a price would shut them all."""
+    logs = nn.functional.logsigmoid(_GATE_PACE * weight)
+    return logs - (logs.amax() + math.log(2)).clamp(max=0)
 
 
 class SpectralFilter(nn.Module):
@@ -64,19 +71,17 @@ class SpectralFilter(nn.Module):
 
     @property
     def gate(self) -> Tensor | None:
-        """`[gates]`, each from 0 to 1, or None if there are none."""
-        return None if self.gate_weight is None else (_GATE_PACE * self.gate_weight).sigmoid()
+        """`[gates]`, from 0 to 1, with the widest at least 1/2; or None if there are none."""
+        return None if self.gate_weight is None else _log_gate(self.gate_weight).exp()
 
     def openness(self) -> Tensor:
-        """The sum of the gates' square roots, less the largest. With no gates it is 0.
+        """The sum of the gates' square roots: about how many are open. With no gates it is 0.
 
-        As a price, the root favours a few gates that are wide open over many that are ajar. The
-        widest is free, or a score that ignores scale, such as a cosine, would shut them all.
+        As a price, the root favours a few gates that are wide open over many that are ajar.
         """
         if self.gate_weight is None:
             return self.lin2.bias.new_zeros(())
-        roots = (nn.functional.logsigmoid(_GATE_PACE * self.gate_weight) / 2).exp()
-        return roots.sum() - roots.amax()
+        return (_log_gate(self.gate_weight) / 2).exp().sum()
 
     def _mlp(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.lin1.weight, self.lin1.bias, self.lin2.weight, self.lin2.bias

@@ -80,7 +80,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_graph(parser, list(DATASETS), sides=True)
     add("--label-time", metavar="COLUMN", help="the column of the labels' times, or none")
     add("--unlabelled", action="append", metavar="VALUE", help="a label that means no class")
-    add("--shift", type=float, help="of a synthetic data set (default: 0.8)")
+    add("--shift", type=float, help="of a synthetic data set (default: its own, most often 0.8)")
     add("--negatives", choices=("known", "active", "all"), help="whom negative links join")
     add("--val-snapshots", type=int, metavar="COUNT", help="default: a tenth")
     add("--test-snapshots", type=int, metavar="COUNT", help="default: the last fifth")
@@ -130,6 +130,6 @@ def build_parser() -> argparse.ArgumentParser:
     add("--data", metavar="DIR", default="data", help="holds collab/ and pubmed/")
     add("--out", metavar="DIR", default="runs/reproduce")
     add("--only", nargs="+", metavar="PATTERN", help="cells such as 'collab/*' or '*/SILD'")
-    add("--seeds", type=int, default=3, metavar="COUNT")
+    add("--seeds", type=int, metavar="COUNT", help="default: each table's, 3 or 5")
     add("--report", action="store_true", help="print the tables so far, and run nothing")
     return root

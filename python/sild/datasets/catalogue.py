@@ -14,6 +14,7 @@ class Dataset(NamedTuple):
     defaults: dict[str, Any]  # what it changes in `Settings`, chosen on its validation split
     timed: bool = False  # Its loader gives a `TimedGraph`, so STAMP's models can use it too.
     folder: str | None = None  # under data/, if that is not its name
+    shift: float = 0.8  # by default, if it takes one
 
 
 _COLLAB = {
@@ -28,10 +29,16 @@ _COLLAB = {
 }
 _LINKS = _COLLAB | {"invariance": 1e-2, "samples": 100}
 _NODES = {"activity": False, "patience": 100, "epochs": 100}
+_BANDS = {"activity": False, "layers": 1, "scale": 5.0, "epochs": 100}
 _PUBMED = {"activity": False, "standardise": False, "invariance": 1e-3, "epochs": 100}
 DATASETS = {
-    "node-synthetic-small": Dataset("node_synthetic.small", ("shift", "seed"), _NODES),
+    "node-synthetic-small": Dataset(
+        "node_synthetic.small", ("shift", "seed"), _NODES | {"epochs": 150}, shift=0.95
+    ),
     "node-synthetic": Dataset("node_synthetic.node_synthetic", ("shift", "seed"), _NODES),
+    "node-synthetic-slow": Dataset("node_synthetic.slow", ("shift", "seed"), _NODES),
+    "node-synthetic-interleaved": Dataset("node_synthetic.interleaved", ("shift", "seed"), _NODES),
+    "link-bands": Dataset("link_bands.link_bands", ("shift", "seed"), _BANDS, shift=0.9),
     "collab": Dataset("collab.read", ("path",), _COLLAB),
     "collab-past": Dataset("collab.read_past", ("path",), _COLLAB, folder="collab"),
     "link-synthetic": Dataset("link_synthetic.read", ("path", "shift"), _LINKS, folder="collab"),
@@ -56,13 +63,14 @@ def read(
     name: str,
     among: list[str],
     path: str | Path | None,
-    shift: float,
+    shift: float | None,
     seed: int,
     every: str | None = None,
 ) -> Any:
     """What the data set's loader returns."""
     if name not in among:
         raise ValueError(f"the data set must be one of {', '.join(among)}, got {name!r}")
+    shift = DATASETS[name].shift if shift is None else shift
     if not 0 <= shift <= 1:
         raise ValueError(f"shift must be from 0 to 1, got {shift}")
     given = {"path": Path(path or default_path(name)).expanduser(), "shift": shift, "seed": seed}
@@ -77,7 +85,7 @@ def read(
 def load(
     name: str,
     path: str | Path | None = None,
-    shift: float = 0.8,
+    shift: float | None = None,
     history: int = 5,
     every: str | None = None,
 ) -> "LinkData | NodeData":
@@ -86,7 +94,7 @@ def load(
     Args:
         name: As for `sild train --dataset`.
         path: Your copy of its files; by default under `data/`.
-        shift: Of a synthetic data set, from 0 to 1.
+        shift: Of a synthetic data set, from 0 to 1; by default its own.
         history: A citation graph's snapshots of virtual past (Eq. 17).
         every: tgbl-wiki's snapshots: "second", the default, "minute", "hour" or "day".
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from ..graphs.dynamic import DynamicGraph, NodeData
+from ..graphs.dynamic import DynamicGraph, NodeData, Source
 
 LOW = (0.02, 0.04, 0.08, 0.10, 0.12)  # the paper's frequencies of the variant classes
 HIGH = (0.22, 0.24, 0.28, 0.30, 0.32)  # and of the labels
@@ -69,7 +69,12 @@ def node_synthetic(
     links = np.stack(np.divmod(key % nodes**2, nodes)).astype(np.int32)
     x = torch.from_numpy(rng.standard_normal((nodes, 4), dtype=np.float32))
     graph = DynamicGraph(x, torch.from_numpy(links), torch.from_numpy(ptr))
-    return NodeData(graph, torch.arange(nodes), torch.tensor(label), torch.tensor(split), CLASSES)
+    note = (
+        f"a label is a frequency in {label_band}. One in {variant_band} follows it for "
+        f"{shift:.0%} of the nodes in training, and for none in the test. See masks.png"
+    )
+    labels = torch.arange(nodes), torch.tensor(label), torch.tensor(split)
+    return NodeData(graph, *labels, CLASSES, source=Source(notes=[note]))
 
 
 small = functools.partial(node_synthetic, nodes=1000)

@@ -89,7 +89,9 @@ class Encoder(nn.Module):
         return h_inv + more_inv, h_var + more_var
 
 
-def spectrum_mask(settings: Settings, window: int | None) -> sk.nn.SpectralFilter | None:
+def spectrum_mask(settings: Settings, length: int, causal: bool) -> sk.nn.SpectralFilter | None:
+    """For transforms of `length` snapshots. With a price, each frequency has a gate."""
     if not (MODELS[settings.model].spectral and settings.mask):
         return None
-    return sk.nn.SpectralFilter(settings.hidden, tau=settings.tau, window=window)
+    window, gates = length if causal else None, length // 2 + 1 if settings.price else 0
+    return sk.nn.SpectralFilter(settings.hidden, tau=settings.tau, window=window, gates=gates)

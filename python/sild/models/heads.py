@@ -53,7 +53,7 @@ class LinkModel(nn.Module):
         super().__init__()
         self.encoder = Encoder(settings, num_features, two_ways)
         # The filter must be causal: over all T, it would show each snapshot its own labels.
-        self.filter = spectrum_mask(settings, settings.window)
+        self.filter = spectrum_mask(settings, settings.window, causal=True)
         self.window = 1 if self.filter is None else settings.window
         self.as_target = nn.Linear(settings.hidden, settings.hidden) if directed else None
         self.scale = (
@@ -100,7 +100,7 @@ class NodeModel(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(settings, num_features, two_ways)
-        self.filter = spectrum_mask(settings, None)
+        self.filter = spectrum_mask(settings, window, causal=False)
         self.spectral = self.encoder.kind.spectral
         self.window = window if self.spectral else 1  # A baseline's last state sums up its past.
         width = settings.hidden * (2 * (window // 2 + 1) if self.spectral else 1)

@@ -6,7 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import sild_kernels as sk
+
 from ..graphs.rows import SegmentMean
+from ..graphs.shards import rank_and_world
+
+_LEAST_LOSS = 1e-4  # Below about this the root is a straight line, so its slope stays finite.
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
@@ -14,6 +19,19 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     if logits.dim() == 1:
         return functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
     return functional.cross_entropy(logits, target, reduction="none")
+
+
+def priced(loss: Tensor, mask: sk.nn.SpectralFilter | None, price: float) -> Tensor:
+    """The task loss's square root plus the price of the open gates; with no gates, the loss.
+
+    A spurious band fails on only a few examples. Under the root those still outweigh the price
+    when all the others are fitted, so the band that stays open is one that explains every label.
+    """
+    if mask is None or mask.gate_weight is None:
+        return loss
+    cost, (rank, _) = price * mask.openness(), rank_and_world()
+    # The ranks' gradients are summed, so only one of them pays.
+    return loss * (loss.abs() + _LEAST_LOSS).rsqrt() + (cost.detach() if rank else cost)
 
 
 class Environments(nn.Module):

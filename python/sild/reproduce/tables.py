@@ -1,6 +1,8 @@
 """The cells of both papers' tables: what each one runs, and what the paper reports for it."""
 
 import dataclasses
+import functools
+import operator
 from typing import Any
 
 from ..settings import PAPER
@@ -16,10 +18,13 @@ class Table:
     paper: dict[str, tuple[float | None, ...]] = dataclasses.field(
         default_factory=dict
     )  # in percent
+    by_snapshot: bool = False  # The score is the mean of each test snapshot's, as in the papers.
+    seeds: int = 3
 
 
 _OURS: dict[str, dict[str, Any]] = {
     "SILD": {},
+    "SILD w/o gate": {"price": 0.0},
     "SILD w/o I": {"invariance": 0.0},
     "SILD w/o M": {"mask": False},
 }
@@ -38,9 +43,23 @@ _CITATIONS: dict[str, dict[str, Any]] = _OURS | {
     "SILD with STAMP first": {"stamp": True},
     "SILD as in the paper": PAPER,
 }
+_MASKS = {name: _OURS[name] for name in ("SILD", "SILD w/o gate", "SILD w/o M")}
+_CONDITIONS: dict[str, dict[str, Any]] = {
+    "with negatives among all nodes": {"negatives": "all"},
+    "with up to 1,000 epochs": {"epochs": 1000},
+    "with the whole-sequence filter": {"whole_sequence": True},
+}
+_CONDITIONS["with all three"] = functools.reduce(operator.or_, _CONDITIONS.values())
 _STAMP_MODELS: dict[str, dict[str, Any]] = {"sgc": {}, "gcn": {}, "sage": {}, "revgat": {}}
 
 TABLES = (
+    Table(
+        "Labels under a strong shift: test accuracy",
+        tuple(f"node-synthetic{band}:0.98" for band in ("", "-slow", "-interleaved")),
+        _MASKS,
+        seeds=5,
+    ),
+    Table("Links under a strong shift: shifted test AUC", ("link-bands:0.9",), _MASKS, seeds=5),
     Table(
         "Collab: shifted test AUC",
         ("collab", "collab-past"),
@@ -55,6 +74,7 @@ TABLES = (
             "VREx": (76.24, None),
             "GroupDRO": (76.33, None),
         },
+        by_snapshot=True,
     ),
     Table(
         "Link-Synthetic: test AUC",
@@ -70,6 +90,14 @@ TABLES = (
             "VREx": (70.44, 63.99, 62.21),
             "GroupDRO": (70.30, 64.05, 62.13),
         },
+        by_snapshot=True,
+    ),
+    Table(
+        "An experiment, not a forecast: test AUC under the paper's conditions",
+        ("collab", "link-synthetic:0.8"),
+        {"SILD as in the paper": PAPER} | {name: PAPER | own for name, own in _CONDITIONS.items()},
+        {"with all three": (84.09, 78.01)},
+        by_snapshot=True,
     ),
     Table(  # One label time is one environment, and DIDA would need a billion edges.
         "Node-Synthetic: test accuracy",
@@ -87,6 +115,7 @@ TABLES = (
         "Collab by backbone and lambda: shifted test AUC",
         ("collab",),
         _BACKBONES | {f"lambda {value:g}": {"invariance": value} for value in (1e-2, 1, 100)},
+        by_snapshot=True,
     ),
     Table(
         "STAMP's synthetic benchmarks: test accuracy",

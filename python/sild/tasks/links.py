@@ -14,7 +14,7 @@ from ..graphs.sampling import NegativeSampler
 from ..graphs.shards import join, pick, share
 from ..models.heads import LinkModel
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of
+from ..models.objectives import environments_of, priced
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import LINK_METRICS, Scores
@@ -154,6 +154,7 @@ class LinkTask:
         logits = join(self.model.score(h_inv, rows, features), draws.counts)
         objective = OBJECTIVES[settings.objective]
         loss = objective(logits, draws.target, self._environments[batch])  # Eq. 7
+        loss = priced(loss, self.model.filter, settings.price)
         if h_var is None or settings.invariance == 0:
             return loss
         variant = self._variant_logits(draws, h_var, rows)

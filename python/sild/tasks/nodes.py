@@ -15,8 +15,13 @@ from ..graphs.shards import join, rank_and_world, share
 from ..models.cells import Cells
 from ..models.encoder import Patterns
 from ..models.heads import NodeModel
+<<<<<<< HEAD
 from ..models.inputs import Snapshots, has_two_ways
 from ..models.objectives import cross_entropy, environments_of
+=======
+from ..models.inputs import Cells, Snapshots, has_two_ways
+from ..models.objectives import cross_entropy, environments_of, priced
+>>>>>>> fdaa445 (Make the mask pay for each frequency that it opens)
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
@@ -107,6 +112,7 @@ class NodeTask:
         settings, label = self.settings, self.train_label[self.train.parts[batch]]
         logits, variant = self.train.part_logits(batch, variant=settings.invariance > 0)
         loss = OBJECTIVES[settings.objective](logits, label, self._environments[batch])  # Eq. 7
+        loss = priced(loss, self.model.filter, settings.price)
         if variant is None:
             return loss
         sample = torch.randint(len(variant), (settings.samples,), device=self.device)

@@ -16,7 +16,7 @@ from ..graphs.past import training_period
 from ..graphs.shards import join, share
 from ..models.cells import Cells
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of
+from ..models.objectives import environments_of, priced
 from ..models.ranker import RankModel
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
@@ -116,6 +116,7 @@ class RankTask:
         gain = scores[:, 0] - scores[:, 1:].logsumexp(1) + math.log(_RIVALS)
         logits = self.margin + join(gain, self.counts)
         loss = OBJECTIVES[settings.objective](logits, self.ones, self._environments)  # Eq. 7
+        loss = priced(loss, self.model.filter, settings.price)
         if h_var is None or settings.invariance == 0:
             return loss
         with torch.no_grad():

@@ -33,10 +33,8 @@ def _snapshots(axes: Any, metrics: dict[str, Any]) -> None:
 
 def _masks(axes: Any, metrics: dict[str, Any]) -> None:
     frequency, invariant = metrics["mask"]["frequency"], metrics["mask"]["invariant"]
-    axes.plot(frequency, invariant, ".-", label="invariant")
-    axes.plot(frequency, [1 - value for value in invariant], ".-", label="variant")
-    axes.set(xlabel="cycles per snapshot", ylabel="mean mask", ylim=(-0.02, 1.02))
-    axes.legend()
+    axes.stem(frequency, invariant, basefmt=" ")
+    axes.set(xlabel="cycles per snapshot", ylabel="mean invariant mask", ylim=(-0.02, 1.02))
 
 
 def _ranking(axes: Any, metrics: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..atomic import to_json, write_bytes, write_json
 from ..graphs.dynamic import DynamicGraph, Source
-from ..settings import Settings
+from ..settings import EARLIER, Settings
 
 FORMAT = 3
 SETTINGS, SOURCE, GRAPH = "settings.json", "source.json", "graph.safetensors"
@@ -73,7 +73,7 @@ def upgraded_description(path: Path, description: dict[str, Any], graph: Dynamic
     if not {"format", "task", "settings", "data"} <= set(description):
         raise ValueError(f"{path} is damaged, or was not written by sild")
     _check_format(path, description["format"])
-    settings = description["settings"]
+    settings = EARLIER | description["settings"]
     if description["format"] == 1:  # Both directions of a link shared their layers.
         settings = settings | {"directions": graph.one_way or not graph.directed}
     if description["format"] < 3:
