@@ -12,12 +12,8 @@ from bench.peers.spectral import Dft, Transform, filter_last, filter_windows, sp
 from bench.peers.stock import Snapshots, stock
 from sild import LinkData, NodeData, Settings
 from sild.graphs.rows import RowLookup
-<<<<<<< HEAD
 from sild.models.cells import Cells, Inputs
-=======
-from sild.models.inputs import Cells, Inputs
 from sild.models.objectives import priced
->>>>>>> fdaa445 (Make the mask pay for each frequency that it opens)
 from sild.models.sums import Sums
 from sild.tasks import make_task
 

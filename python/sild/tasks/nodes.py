@@ -15,13 +15,8 @@ from ..graphs.shards import join, rank_and_world, share
 from ..models.cells import Cells
 from ..models.encoder import Patterns
 from ..models.heads import NodeModel
-<<<<<<< HEAD
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import cross_entropy, environments_of
-=======
-from ..models.inputs import Cells, Snapshots, has_two_ways
 from ..models.objectives import cross_entropy, environments_of, priced
->>>>>>> fdaa445 (Make the mask pay for each frequency that it opens)
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
