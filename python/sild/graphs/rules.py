@@ -13,12 +13,6 @@ _USUAL = _COUNTS.index(("links", "medium"))  # The popularity that breaks the ot
 WALK_BUDGET = 2**16  # links in a step; see `Walks.from_sources`
 
 
-def _then(first: Tensor, popularity: Tensor) -> Tensor:
-    """Orders by `first` where it is positive, and then by popularity: both are float32, so the
-    bits of the two fit one integer."""
-    return first.view(torch.int32).long() << 32 | popularity.view(torch.int32)
-
-
 def rule_scores(walks: Walks, source: Tensor, t: Tensor) -> tuple[dict[str, list[Tensor]], Tensor]:
     """Each rule's `[B, targets]` scores on each of several time scales, and the mask of partners.
 
@@ -33,8 +27,9 @@ def rule_scores(walks: Walks, source: Tensor, t: Tensor) -> tuple[dict[str, list
     popular = [sums[..., NODE_SUMS.index(count)].index_select(0, which) for count in _COUNTS]
 
     def then_popular(row: Tensor, node: Tensor, score: Tensor) -> Tensor:
-        first = torch.zeros(len(t), len(targets)).index_put_((row, column[node]), score)
-        return _then(first, popular[_USUAL])
+        """Positive floats are in the order of their bits, and two of them fit one integer."""
+        bits, first = popular[_USUAL].view(torch.int32).long(), score.view(torch.int32).long()
+        return bits.put_(row * len(targets) + column.take(node), first << 32, accumulate=True)
 
     found, begin, end = past.nodes.before(source, t)
     row, place = expand(begin, end)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .activity import distinct
 from .decay import expand, fade, find
 from .past import Past
 
@@ -67,7 +68,7 @@ class Walks:
             owner, place = expand(end - torch.where(too_many, degree.minimum(allowed), degree), end)
             faded = fade(now.take(owner) - self._time.take(place), self.rate)
             ends = (row * size).take(owner) + self._partner.take(place)
-            key, number = ends.unique(return_inverse=True)
+            key, number = distinct(ends, len(t) * size)
             total = torch.zeros(len(key), len(SCALES))
             total.index_add_(0, number, faded.mul_(mass.index_select(0, owner)))
             reached.append(Reach(key, total))
