@@ -66,3 +66,18 @@ def hub_labels():
     graph, hub = hub_graph()
     snapshot, node = torch.cartesian_prod(*map(torch.arange, hub.shape)).t()
     return NodeData(graph, node, hub.flatten(), (snapshot - 5).clamp(min=0), 4, snapshot)
+
+
+KINDS = ("undirected", "directed", "bipartite")
+
+
+def timed_graph(kind, before=8, nodes=30):
+    """Events in 8 snapshots, with times within them, repeats, loops and nodes that come late."""
+    torch.manual_seed(0)
+    snapshot, within = torch.randint(8, (260,)), torch.rand(260)
+    edges = (torch.rand(2, 260) ** 2 * (nodes - 7 + snapshot)).long()
+    x, targets, kept = torch.randn(nodes, 2), None, snapshot < before
+    if kind == "bipartite":
+        edges, targets = edges // 2 * 2 + torch.tensor([[0], [1]]), torch.arange(nodes) % 2 == 1
+    given = {"within": within[kept], "directed": kind == "directed", "targets": targets}
+    return DynamicGraph.from_events(x, edges[:, kept], snapshot[kept], 8, **given)

@@ -76,10 +76,10 @@ class Past:
         twice = {name: amount.repeat_interleave(2) for name, amount in amounts.items()}
         ends = self.links.t().flatten()
         self.nodes = self._sums(ends, self.time.repeat_interleave(2), NODE_SUMS, twice)
-        self.forwards, self.outwards = self.pairs, self.nodes
+        self.forwards, self.inwards = self.pairs, self.nodes
         if graph.directed:
             self.forwards = self._sums(self._key(*self.links), self.time, _ONE_WAY_SUMS, amounts)
-            self.outwards = self._sums(self.links[0], self.time, _ONE_WAY_SUMS, amounts)
+            self.inwards = self._sums(self.links[1], self.time, _ONE_WAY_SUMS, amounts)
 
     def rates(self, *scales: str) -> Tensor:
         return 1 / (torch.tensor([LIFETIMES[scale] for scale in scales]) * self.period)
@@ -121,7 +121,7 @@ class Past:
         ages = self._log_age(torch.stack([now - last, now - self.nodes.time.take(begin)], 1))
         parts = [logarithm(self.nodes.faded(end - 1, now)), ages]
         if self.graph.directed:
-            parts.append(logarithm(self.outwards.at(node.take(found), now)))
+            parts.append(logarithm(self.inwards.at(node.take(found), now)))
         features = torch.zeros(len(node), sum(part.shape[1] for part in parts))
         features.index_copy_(0, found, torch.cat(parts, 1))
         return features, torch.full_like(t, -1, dtype=last.dtype).index_copy_(0, found, last)

@@ -22,9 +22,11 @@ def rule_scores(walks: Walks, source: Tensor, t: Tensor) -> tuple[dict[str, list
     targets, size = past.targets, past.graph.num_nodes
     column = torch.full((size,), -1).index_copy_(0, targets, torch.arange(len(targets)))
     times, which = t.unique(return_inverse=True)
-    sums = past.nodes.at(targets.repeat(len(times)), times.repeat_interleave(len(targets)))
-    sums = sums.view(len(times), len(targets), -1)
-    popular = [sums[..., NODE_SUMS.index(count)].index_select(0, which) for count in _COUNTS]
+    cells = targets.repeat(len(times)), times.repeat_interleave(len(targets))
+    sums = past.nodes.at(*cells)[:, [NODE_SUMS.index(count) for count in _COUNTS]]
+    if past.graph.directed:  # Links into a node, as well as all of its links.
+        sums = torch.cat([sums, past.inwards.at(*cells)], 1)
+    popular = [each.reshape(len(times), -1).index_select(0, which) for each in sums.t()]
 
     def then_popular(row: Tensor, node: Tensor, score: Tensor) -> Tensor:
         """Positive floats are in the order of their bits, and two of them fit one integer."""
