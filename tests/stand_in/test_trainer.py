@@ -51,6 +51,15 @@ def assert_same_run(actual, expected):
     assert actual["test"] == pytest.approx(expected["test"], abs=1e-3)
 
 
+def test_ranking_trains_as_on_the_cpu(gpu, monkeypatch):
+    monkeypatch.setattr("sild.tasks.links._LEAST_VALIDATION", 1)
+    with queue.counting() as tally:
+        result = train(links(), gpu, train_for="rank")
+    assert tally.launches.count("graph") == 2 * (EPOCHS - 2)
+    assert_same_run(result, expected := train(links(), "cpu", train_for="rank"))
+    assert result["ranking"]["mrr"] == pytest.approx(expected["ranking"]["mrr"], abs=1e-3)
+
+
 @pytest.mark.parametrize("make", [links, labels])
 @pytest.mark.parametrize("changes", VARIANTS, ids=lambda each: "-".join(map(str, each.values())))
 def test_each_model_trains_as_on_the_cpu(gpu, make, changes):

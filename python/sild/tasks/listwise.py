@@ -16,11 +16,15 @@ from .scorer import BLOCK, RankScorer
 _MOST_LISTS = 8192
 # A list has its hardest rivals, one in `_THINNED` of the rest of its shortlist, and a few of all.
 _HARD_WIDTH, _THINNED, _UNIFORM = 16, 5, 16
-_PASSES, _BATCH, _RATE, _DECAY = 4, 64, 0.02, 1e-3
+# These and the constants below were chosen on the validation splits of seven graphs.
+_PASSES, _BATCH, _RATE = 4, 64, 0.02
+# Weight decay draws the score towards its linear part, which is all that a small graph can teach.
+_HIDDEN_DECAY, _DECAY = 3e-3, 1e-4
+_NOISE = 0.1  # on each feature, in units of its spread
 _NEW_LINKS = 0.5  # The weight of a second softmax, which leaves out a source's old partners.
 # A softmax compares the pairs of one source. So that scores compare across sources too, a small
 # binary loss tells links from random pairs, of which there is one for every `_LISTS_PER_PAIR`.
-_ACROSS_SOURCES, _LISTS_PER_PAIR = 0.3, 4
+_ACROSS_SOURCES, _LISTS_PER_PAIR = 0.1, 4
 ABSENT = -1e4  # the logit of no entry
 
 
@@ -87,7 +91,8 @@ def _softmax_loss(logits: Tensor) -> Tensor:
 
 def _loss(model: HistoryScore, lists: Lists, chosen: Tensor, random: Tensor) -> Tensor:
     entry, (row, column), width = padded(lists, chosen)
-    members = model.members(torch.cat([lists.values.index_select(0, entry), random]))
+    features = torch.cat([lists.values.index_select(0, entry), random])
+    members = model.members(features.addcmul_(torch.randn_like(features), _NOISE * model.spread))
     listed, unlinked = members.split([len(entry), len(random)], 1)
     logits = listed.new_full((len(members), len(chosen) * width), ABSENT)
     logits = logits.index_copy(1, row * width + column, listed + lists.log_weight.take(entry))
@@ -101,13 +106,16 @@ def _loss(model: HistoryScore, lists: Lists, chosen: Tensor, random: Tensor) -> 
 def fit_history(model: HistoryScore, lists: Lists, random: Tensor, most_passes: int) -> None:
     """On the CPU, by Adam with a rate that falls to zero. `random` is from `random_pairs`."""
     model.standardise_by(lists.values[:: max(1, len(lists.values) // 2**16)])
-    optimiser = torch.optim.Adam(model.parameters(), _RATE, weight_decay=_DECAY, fused=True)
+    hidden = {"params": [model.first.weight, model.second, model.last]}
+    others = {"params": [model.first.bias, model.second_bias, *model.direct.parameters()]}
+    groups = [hidden | {"weight_decay": _HIDDEN_DECAY}, others | {"weight_decay": _DECAY}]
+    optimiser = torch.optim.Adam(groups, _RATE, fused=True)
     steps = math.ceil(min(_PASSES, most_passes) * len(lists.size) / _BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
-        chosen, others = (torch.randint(len(each), (_BATCH,)) for each in (lists.size, random))
+        chosen, pairs = (torch.randint(len(each), (_BATCH,)) for each in (lists.size, random))
         optimiser.zero_grad()
-        _loss(model, lists, chosen, random[others]).backward()
+        _loss(model, lists, chosen, random[pairs]).backward()
         optimiser.step()
         schedule.step()
     optimiser.zero_grad()
