@@ -53,7 +53,7 @@ def test_an_own_backbone_and_objective_train_and_load(tmp_path, device):
 
 def test_an_own_objective_is_the_loss():
     sild.register_objective("seven", lambda logits, target, each: 0 * each.mean(logits).sum() + 7)
-    result = sild.train(link_data(), objective="seven", invariance=0, epochs=2)
+    result = sild.train(link_data(), objective="seven", invariance=0, price=0, epochs=2)
     assert result["curves"]["loss"] == [7, 7]
 
 

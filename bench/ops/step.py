@@ -15,6 +15,7 @@ from sild import DynamicGraph, LinkData, NodeData, Settings
 from sild.settings import PAPER
 from sild.tasks import Task, make_task
 from sild.training.step import Step
+from sild_kernels.nn import SpectralFilter
 
 _SPLIT = (0.4, 0.6)  # where the labelled nodes' validation and test shares start
 
@@ -52,18 +53,20 @@ def _given(case: Case) -> tuple[LinkData | NodeData, Settings, torch.device]:
     return case.extras["data"], case.extras["settings"], case.context.device
 
 
-def _stepper(task: Task, model: nn.Module, loss: Callable[[], Tensor], mask: nn.Module) -> Function:
+def _stepper(
+    task: Task, model: nn.Module, loss: Callable[[], Tensor], mask: SpectralFilter
+) -> Function:
     if task.num_batches > 1:
         raise NotImplementedError(f"this graph trains in {task.num_batches} batches, not one step")
     step = Step(model, loss, task.settings, replay=task.replayable)
     torch.manual_seed(0)
-    return lambda: [step(), next(mask.parameters()).grad]  # type: ignore[list-item]
+    return lambda: [step(), mask.lin1.weight.grad]  # type: ignore[list-item]
 
 
 def ours(case: Case) -> Function:
     task = make_task(*_given(case))
     assert task.model.filter is not None
-    return _stepper(task, task.model, task.loss, task.model.filter.lin1)
+    return _stepper(task, task.model, task.loss, task.model.filter)
 
 
 def _build(form: Form, case: Case) -> Function:
