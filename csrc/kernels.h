@@ -224,34 +224,6 @@ struct Signal {
   SILD_FIELDS(h, basis, length, nodes, width)
 };
 
-struct Mlp {
-  const void *w1, *b1, *w2, *b2;  // A
-  int64_t hidden;
-  double tau;
-  SILD_FIELDS(w1, b1, w2, b2, hidden, tau)
-};
-
-struct SpectralFilter {
-  Signal signal;
-  Mlp mlp;
-  int64_t window;  // 0 for the whole sequence
-  bool split;      // the outputs are A [K, nodes, width, 2], not T [length, nodes, width]
-  void *out_inv, *out_var;
-  SILD_FIELDS(signal, mlp, window, split, out_inv, out_var)
-};
-
-struct SpectralFilterBackward {
-  Signal signal;
-  Mlp mlp;
-  int64_t window;
-  bool split;
-  const void *grad_inv, *grad_var;  // one may be null
-  void* grad_h;
-  void* partial;  // A [parts, the sizes of w1, b1, w2 and b2 together]
-  int64_t parts;
-  SILD_FIELDS(signal, mlp, window, split, grad_inv, grad_var, grad_h, partial, parts)
-};
-
 struct SpectralMask {
   Signal signal;
   Strided mask;  // A [K, nodes, width or 1]

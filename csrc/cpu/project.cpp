@@ -57,12 +57,13 @@ struct Padded {
   }
 };
 
-// Finds a batch of a [rows, cols] array, and prefetches the one after it.
-template <class T>
-const T* upcoming(const void* data, int64_t row, int64_t cols) {
-  const T* from = static_cast<const T*>(data) + row * cols;
-  prefetch(from + kBatch * cols, kBatch * cols);
-  return from;
+// A batch of a [rows, cols] array, which may be null. The batch after it is prefetched.
+template <class T, class Data>
+auto batch_at(Data* data, int64_t row, int64_t cols) {
+  auto* from = static_cast<std::conditional_t<std::is_const_v<Data>, const T, T>*>(data);
+  if (!from) return from;
+  Lookahead::own().expect(from + (row + kBatch) * cols, kBatch * cols);
+  return from + row * cols;
 }
 
 // One batch at a time of a [rows, cols] array, as floats.
@@ -75,7 +76,7 @@ struct Batches {
   Batches(const void* data, int64_t cols) : data(static_cast<const T*>(data)), cols(cols) {}
 
   Matrix<const float> at(int64_t row, int64_t rows) {
-    const T* from = upcoming<T>(data, row, cols);
+    const T* from = batch_at<T>(data, row, cols);
     if constexpr (sizeof(T) == 2) {
       for (int64_t i = 0, count = rows * cols; i < count; i += kWidth) {
         wide[i / kWidth] = load(from + i, First<float>(int(std::min(kWidth, count - i))));
@@ -95,6 +96,7 @@ void for_batches(const Projection& p, int threads, Start start) {
       const int64_t end = p.rows * (part + 1) / p.parts;
       for (int64_t row = p.rows * part / p.parts; row < end; row += kBatch) {
         body(part, row, std::min(kBatch, end - row));
+        Lookahead::own().finish();
       }
     };
   });
@@ -104,7 +106,7 @@ template <class T>
 void project(const Project& args, int threads) {
   const Projection& p = args.projection;
   const int64_t sizes[] = {p.first, p.second};
-  T* const outputs[] = {static_cast<T*>(args.out_first), static_cast<T*>(args.out_second)};
+  void* const outputs[] = {args.out_first, args.out_second};
   Padded weights[] = {{p.width, p.first}, {p.width, p.second}}, bias(1, p.first);
   if (args.bias) bias.read(args.bias, 1);
   for (int side : {0, 1}) {
@@ -121,13 +123,14 @@ void project(const Project& args, int threads) {
       for (int64_t j = 0; args.bias && j < bias.vectors; ++j) {
         for (int64_t i = 0; i < rows; ++i) first.matrix()(i, j) = bias.data[j];
       }
-      if (args.base) first.read(upcoming<T>(args.base, row, p.first), rows);
+      if (args.base) first.read(batch_at<T>(args.base, row, p.first), rows);
       for (int side : {0, 1}) {
         Padded& out = side ? second : first;
+        T* to = batch_at<T>(outputs[side], row, sizes[side]);
         multiply<float>(out.matrix(), x, weights[side].matrix(), rows, p.width, out.vectors,
                         side == 0 && (args.bias || args.base));
         if (side == 0 && args.relu) out.rectify(rows);
-        out.write(outputs[side] + row * sizes[side], rows);
+        out.write(to, rows);
       }
     };
   });
@@ -148,13 +151,14 @@ void project_backward(const ProjectBackward& args, int threads) {
             bias = Padded(1, p.first)](int64_t part, int64_t row, int64_t rows) mutable {
       const bool goes_on = row > p.rows * part / p.parts;
       if (args.rectified) {
-        passed.read_through(upcoming<T>(args.grad_first, row, p.first),
-                            upcoming<T>(args.rectified, row, p.first), rows);
-        if (args.grad_base) passed.write(static_cast<T*>(args.grad_base) + row * p.first, rows);
+        passed.read_through(batch_at<T>(args.grad_first, row, p.first),
+                            batch_at<T>(args.rectified, row, p.first), rows);
+        if (args.grad_base) passed.write(batch_at<T>(args.grad_base, row, p.first), rows);
       }
       const Matrix<const float> grads[] = {args.rectified ? passed.values() : first.at(row, rows),
                                            second.at(row, rows)};
-      x.read(upcoming<T>(p.x, row, p.width), rows);
+      x.read(batch_at<T>(p.x, row, p.width), rows);
+      T* grad_x = batch_at<T>(args.grad_x, row, p.width);
       for (int side : {0, 1}) {
         multiply<float>(sums.matrix().from(side * p.first, 0), grads[side].transposed(), x.matrix(),
                         sizes[side], rows, x.vectors, goes_on);
@@ -166,11 +170,11 @@ void project_backward(const ProjectBackward& args, int threads) {
         bias.data[j] = goes_on ? bias.data[j] + sum : sum;
       }
       for (int side : {0, 1}) {  // `x` is done with, and takes its own gradient.
-        if (sizes[side] == 0 || !args.grad_x) continue;
+        if (sizes[side] == 0 || !grad_x) continue;
         multiply<float>(x.matrix(), grads[side], weight.matrix().from(side * p.first, 0), rows,
                         sizes[side], x.vectors, side);
       }
-      if (args.grad_x) x.write(static_cast<T*>(args.grad_x) + row * p.width, rows);
+      if (grad_x) x.write(grad_x, rows);
       if (row + rows == p.rows * (part + 1) / p.parts) {
         float* partial = args.partial + part * (outputs * p.width + p.first);
         sums.write(partial, outputs);

@@ -17,6 +17,7 @@ struct Nodes {
   using V = Vec<A>;
   int64_t steps, nodes, width, first;
   int count;
+  Lookahead& lookahead = Lookahead::own();
 
   Nodes(int64_t steps, int64_t nodes, int64_t width, int64_t tile)
       : steps(steps),
@@ -33,13 +34,18 @@ struct Nodes {
     return const_cast<T*>(at(static_cast<const void*>(array), step));
   }
 
+  // The steps are too many streams for the hardware to follow, so the next tile is prefetched.
+  void expect_after(const T* step) const {
+    lookahead.expect(step + kLanes<A> * width, count * width);
+  }
+
   // Reads `plus` - `minus`, of which one may be null.
   void read(V* tile, const void* plus, const void* minus = nullptr) const {
     for (int64_t t = 0; t < steps; ++t) {
       const T *a = at(plus, t), *b = at(minus, t);
       const int64_t stride = width;
       for (const T* from : {a, b}) {
-        if (from) prefetch(from + ahead(), count * width);
+        if (from) expect_after(from);
       }
       turn_in(tile + t * width, [=](int64_t row, int64_t col, auto lanes) SILD_LAMBDA {
         const int64_t i = row * stride + col;
@@ -51,11 +57,12 @@ struct Nodes {
 
   // Writes the tile, plus `other` if there is one.
   void write(const V* tile, void* out, const void* other = nullptr) const {
+    lookahead.finish();
     for (int64_t t = 0; t < steps; ++t) {
       T* to = at(out, t);
       const T* extra = at(other, t);
       const int64_t stride = width;
-      prefetch(to + ahead(), count * width);
+      expect_after(to);
       turn_out(tile + t * width, [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
         const int64_t i = row * stride + col;
         store(to + i, extra ? value + load(extra + i, lanes) : value, lanes);
@@ -65,12 +72,13 @@ struct Nodes {
 
   // Writes the tile to `part`, and what it leaves of `whole` to `rest`.
   void write_parts(const V* tile, const void* whole, void* part, void* rest) const {
+    lookahead.finish();
     for (int64_t t = 0; t < steps; ++t) {
       T *one = at(part, t), *two = at(rest, t);
       const T* both = at(whole, t);
       const int64_t stride = width;
-      prefetch(one + ahead(), count * width);
-      prefetch(two + ahead(), count * width);
+      expect_after(one);
+      expect_after(two);
       turn_out(tile + t * width, [=](int64_t row, int64_t col, V value, auto lanes) SILD_LAMBDA {
         const int64_t i = row * stride + col;
         store(one + i, value, lanes);
@@ -92,9 +100,6 @@ struct Nodes {
     if (width > 1) return write_tile<A>(step, count, width, write);
     write(0, 0, *step, First<A>(count));
   }
-
-  // The steps are too many streams for the hardware to follow, so the next tile is prefetched.
-  int64_t ahead() const { return kLanes<A> * width; }
 };
 
 // The windows of an indexed filter, of which a tile has one in each lane.
@@ -188,12 +193,13 @@ void split(const DenseFilter& args, int threads) {
       Nodes<T>(args.signal, tile).read(f.signal(), args.signal.h);
       f.find_mask();
       const Nodes<A> spectra(f.bins, args.signal.nodes, f.row, tile);
+      spectra.lookahead.finish();
       for (int64_t k = 0; k < f.bins; ++k) {
         A *inv = spectra.at(args.out_inv, k), *var = spectra.at(args.out_var, k);
         const Vec<A> mask = f.net.mask[k], complement = f.net.complement[k];
         const int64_t stride = f.row;
-        prefetch(inv + kLanes<A> * stride, spectra.count * stride);
-        prefetch(var + kLanes<A> * stride, spectra.count * stride);
+        spectra.expect_after(inv);
+        spectra.expect_after(var);
         write_tile<A>(f.bin(f.spectrum, k), spectra.count, stride,
                       [&](int64_t row, int64_t col, Vec<A> z, auto lanes) SILD_LAMBDA {
                         store(inv + row * stride + col, z * mask[row], lanes);
@@ -270,6 +276,8 @@ void indexed(const IndexedFilter& args, int threads) {
       windows.read(f.signal(), own);
       f.forward_last();
       T *inv = own.at(args.out_inv, 0), *var = own.at(args.out_var, 0);
+      own.lookahead.finish();
+      own.expect_after(inv), own.expect_after(var);
       write_tile<A>(f.signal(), own.count, s.width,
                     [&](int64_t i, int64_t col, Vec<A> value, auto lanes) SILD_LAMBDA {
                       const T* newest = windows.row(s.length - 1, own.first + i);

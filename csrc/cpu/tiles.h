@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -124,10 +125,12 @@ template <class A>
 __attribute__((noinline)) void multiply(const Matrix<Vec<A>>& out, const Matrix<const A>& left,
                                         const Matrix<Vec<A>>& right, int64_t rows, int64_t inner,
                                         int64_t cols, bool add = false) {
+  Lookahead& lookahead = Lookahead::own();
   for (int64_t j = 0; j < cols; j += kBlockCols) {
     with_constant<kBlockCols>(cols - j, [&](auto width) SILD_LAMBDA {
       for (int64_t i = 0; i < rows; i += kBlockRows) {
         with_constant<kBlockRows>(rows - i, [&](auto height) SILD_LAMBDA {
+          lookahead.advance(height * width * inner);
           multiply_block<A, decltype(height)::value, decltype(width)::value>(
               out.from(i, j), left.from(i, 0), right.from(0, j), inner, add);
         });
