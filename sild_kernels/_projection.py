@@ -14,9 +14,10 @@ from ._transforms import may_be_transformed
 # On AMD's processors torch's BLAS leaves AVX-512 unused, and takes twice as long as the kernel.
 _OUTRUNS_BLAS = _backend.native.cpu.amd and "avx512" in _backend.native.cpu.levels
 # Past these widths BLAS is at its best; sooner for bfloat16, which has products of its own.
-_WIDEST = {torch.float32: 512 if _OUTRUNS_BLAS else 64, torch.float16: 64, torch.bfloat16: 32}
+_WIDEST = {torch.float32: 2048 if _OUTRUNS_BLAS else 64, torch.float16: 64, torch.bfloat16: 32}
 _FEWEST_VALUES = 2**14  # On fewer, calling the kernel from Python costs more than it saves.
-_FEWEST_ROWS = 8  # for each feature, to pay for laying out the weights
+_FEWEST_ROWS = 8  # for each of the narrower side's features, to pay for laying out the weights
+_MOST_WEIGHTS = 2**18  # of one map, which must stay in a core's cache
 
 
 def _kernels(device: torch.device) -> Any:
@@ -127,8 +128,13 @@ def _fits(x: Tensor, outputs: list[int]) -> bool:
     width, path = x.shape[-1], _backend.dense_path(x.device)
     if path == "triton":
         return _kernels(x.device).fits(x.dtype, width, outputs)
-    is_tall = x.numel() >= _FEWEST_ROWS * width * width
-    return path == "cpu" and is_tall and max(width, *outputs) <= _WIDEST.get(x.dtype, 0)
+    narrower, wider = min(width, max(outputs)), max(width, *outputs)
+    return (
+        path == "cpu"
+        and wider <= _WIDEST.get(x.dtype, 0)
+        and narrower * wider <= _MOST_WEIGHTS
+        and x.numel() // width >= _FEWEST_ROWS * narrower
+    )
 
 
 def is_fused(

@@ -19,11 +19,18 @@ def draw(**shapes):
 
 @pytest.mark.parametrize(
     ("rows", "width", "first", "second"),
-    [(1, 1, 1, 2), (1100, 19, 17, 6), (700, 16, 64, 40), (1200, 130, 70, 200), (650, 13, 3, 0)],
+    [
+        (1, 1, 1, 2),
+        (1100, 19, 17, 6),
+        (700, 16, 64, 40),
+        (1200, 130, 70, 200),
+        (650, 13, 3, 0),
+        (40, 2000, 9, 0),
+    ],
 )
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_two_maps_of_the_same_rows(dense_device, monkeypatch, dtype, rows, width, first, second):
-    monkeypatch.setitem(_projection._WIDEST, torch.float32, 512)
+    monkeypatch.setitem(_projection._WIDEST, torch.float32, 2048)
     assert_matches(
         lambda *inputs: torch.cat(_projection.project(*inputs), 2),
         lambda x, w, b, extra: torch.cat([x @ w.t() + b, x @ extra.t()], 2),
