@@ -54,7 +54,9 @@ def assumed(tmp_path_factory):
     return folder, {"torch": torch, "pl": polars, "sild": sild, "sk": sk, "data": data}
 
 
-METHODS = ["DynamicGraph.from_events", "Predictor.top", "Predictor.scores", "Predictor.classes"]
+METHODS = ["DynamicGraph.from_events"] + [
+    f"Predictor.{name}" for name in ("top", "scores", "classes", "embeddings", "evaluate", "save")
+]
 
 
 @pytest.mark.parametrize(

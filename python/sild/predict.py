@@ -239,4 +239,10 @@ class Predictor:
         Examples:
             >>> sild.Predictor("run", edges="meetings.csv").save()
         """
+        weighted_file = self.graph.weight is not None and self.source.timeline is not None
+        if weighted_file and self.source.rows is None:
+            raise ValueError(
+                "this weighted run kept no rows, so it could not tell which later rows it has "
+                "already: train it again, or pass the whole history to predict with --edges"
+            )
         update(self._folder, self._run, self.graph, self.source)
