@@ -24,6 +24,12 @@ def walk_budget(nodes: int) -> int:
     return min(max(2**26 // nodes, 512), 2**14)
 
 
+def _by_popularity(past: Past, t: int) -> Tensor:
+    sums = past.nodes.at(past.targets, torch.full_like(past.targets, t))[:, _POPULAR]
+    share = (sums / sums.double().sum(0).clamp(min=1e-30).float()).sum(1)
+    return past.targets[share.argsort(descending=True, stable=True)]
+
+
 @dataclasses.dataclass
 class Sources:
     """B sources, each at its own snapshot. A pair is `row * N + target`, with `row` below B."""
@@ -41,7 +47,7 @@ class Sources:
 class Candidates:
     def __init__(self, past: Past) -> None:
         self.past, self.walks, self.size = past, Walks(past), past.graph.num_nodes
-        self._popular: tuple[int, Tensor] = (-1, past.targets)
+        self._by_popularity = functools.lru_cache(_STAGES)(functools.partial(_by_popularity, past))
 
     def sources(self, node: Tensor, t: Tensor) -> Sources:
         return Sources(node, t, self.walks)
@@ -114,14 +120,6 @@ class Candidates:
         both = self.past.graph.targets is None
         row, place = expand((end - count // (1 + both)).clamp(min=0), end)
         return (row * self.size + self.past.links[1 - both :, place]).flatten()
-
-    def _by_popularity(self, t: int) -> Tensor:
-        if self._popular[0] != t:
-            targets = self.past.targets
-            sums = self.past.nodes.at(targets, torch.full_like(targets, t))[:, _POPULAR]
-            share = (sums / sums.double().sum(0).clamp(min=1e-30).float()).sum(1)
-            self._popular = t, targets[share.argsort(descending=True, stable=True)]
-        return self._popular[1]
 
     def _first_new(
         self, sources: Sources, row: Tensor, order: Tensor, width: int, since: Tensor

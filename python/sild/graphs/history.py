@@ -33,11 +33,13 @@ def _columns(names: tuple[str, ...], among: tuple[str, ...] = PAIR_FEATURES) -> 
 class PairHistory:
     """Features of pairs (u, v) at snapshots t within `span`."""
 
-    def __init__(self, graph: DynamicGraph, span: range, x: Tensor) -> None:
+    def __init__(
+        self, graph: DynamicGraph, span: range, x: Tensor, activity: Activity | None = None
+    ) -> None:
         """`x` is the span's scaled features, `[N, F]` or `[len(span), N, F]`."""
         self.graph, self.span, self.length = graph, span, max(span.stop, 1)
         self.unit = functional.normalize(x, dim=-1)
-        self.activity = Activity(graph)
+        self.activity = activity or Activity(graph)
         links, when, _ = graph.between(range(span.stop))
         links, when = links[:, links[0] != links[1]], when[links[0] != links[1]]
         u, v = both_ways(links)

@@ -25,7 +25,10 @@ LIFETIMES = {
 }
 # What is summed, and on which scale. Saved models depend on the order of these and of `Past.node`
 # and `Past.pair`. A link may stand for several events, and a pair's first link makes a partner.
-PAIR_SUMS = (*(("links", scale) for scale in LIFETIMES), ("events", "slow"), ("events", "fast"))
+PAIR_SUMS = (
+    *(("links", scale) for scale in LIFETIMES),
+    *(("events", scale) for scale in ("ever", "medium", "faster")),
+)
 NODE_SUMS = (*PAIR_SUMS, ("partners", "ever"), ("partners", "medium"), ("partners", "fast"))
 _ONE_WAY_SUMS = (("links", "ever"), ("links", "medium"), ("links", "faster"))  # if directed
 _LATEST = 0.999  # An event at the very end of a snapshot still belongs to it.

@@ -12,7 +12,7 @@ from ..settings import Settings
 from .heads import LinkModel
 
 # Several small networks, each with its own loss. Their mean varies less than one large network.
-_MEMBERS, _HIDDEN = 3, 16
+_MEMBERS, _HIDDEN = 3, 32
 _LEAST_SPREAD = 0.3  # A feature that hardly varies in training is not magnified.
 _BLOCK = 2**13  # pairs at a time, so that the hidden layers stay in the cache
 

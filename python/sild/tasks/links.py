@@ -62,7 +62,8 @@ class _Features:
 
     def __init__(self, snapshots: Snapshots, span: range) -> None:
         graph, before = snapshots.graph, range(span.start - 1, span.stop - 1)
-        self.history = PairHistory(graph, before, snapshots.scaling(graph.features(before)))
+        x = snapshots.scaling(graph.features(before))
+        self.history = PairHistory(graph, before, x, snapshots.activity)
 
     def __call__(self, pairs: Tensor, snapshot: Tensor) -> Tensor:
         return self.history.features(pairs, snapshot - 1)

@@ -13,14 +13,15 @@ from ..models.ranker import HistoryScore
 from .lists import Lists, make_lists
 from .scorer import BLOCK, RankScorer
 
-_MOST_LISTS = 8192
+_MOST_LISTS = 2**14
 # A list has its hardest rivals, one in `_THINNED` of the rest of its shortlist, and a few of all.
 _HARD_WIDTH, _THINNED, _UNIFORM = 16, 5, 16
 # These and the constants below were chosen on the validation splits of seven graphs.
 _PASSES, _BATCH, _RATE = 4, 64, 0.02
-# Weight decay draws the score towards its linear part, which is all that a small graph can teach.
-_HIDDEN_DECAY, _DECAY = 3e-3, 1e-4
-_NOISE = 0.1  # on each feature, in units of its spread
+# A prior draws the score towards its linear part, which is all that a few lists can teach. Its
+# weight decay is this over the number of lists.
+_HIDDEN_PRIOR, _DECAY = 10.0, 1e-4
+_NOISE = 0.05  # on each feature, in units of its spread
 _NEW_LINKS = 0.5  # The weight of a second softmax, which leaves out a source's old partners.
 # A softmax compares the pairs of one source. So that scores compare across sources too, a small
 # binary loss tells links from random pairs, of which there is one for every `_LISTS_PER_PAIR`.
@@ -108,8 +109,8 @@ def fit_history(model: HistoryScore, lists: Lists, random: Tensor, most_passes: 
     model.standardise_by(lists.values[:: max(1, len(lists.values) // 2**16)])
     hidden = {"params": [model.first.weight, model.second, model.last]}
     others = {"params": [model.first.bias, model.second_bias, *model.direct.parameters()]}
-    groups = [hidden | {"weight_decay": _HIDDEN_DECAY}, others | {"weight_decay": _DECAY}]
-    optimiser = torch.optim.Adam(groups, _RATE, fused=True)
+    groups = [hidden | {"weight_decay": _HIDDEN_PRIOR / len(lists.size)}, others]
+    optimiser = torch.optim.Adam(groups, _RATE, weight_decay=_DECAY, fused=True)
     steps = math.ceil(min(_PASSES, most_passes) * len(lists.size) / _BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):

@@ -11,7 +11,7 @@ import sild_kernels as sk
 
 from ..graphs.asked import Asked, asked_in
 from ..graphs.dynamic import LinkData
-from ..graphs.history import PairHistory, by_name, untrained_scores
+from ..graphs.history import by_name, untrained_scores
 from ..graphs.past import training_period
 from ..graphs.shards import join, share
 from ..models.cells import Cells
@@ -24,9 +24,9 @@ from .links import auc_pairs
 from .lists import Lists, Ranks
 from .listwise import ABSENT, fit_history, padded, random_pairs, training_lists
 from .metrics import LINK_METRICS, Scores
-from .scorer import RankScorer
+from .scorer import RankScorer, whole_history
 
-_RIVALS = 7  # of each list, for the graph model
+_GRAPH_LISTS, _RIVALS = 8192, 7  # The graph model trains on at most so many, with so many each.
 _VALIDATION_LINKS = 2048
 _AUC_LINKS = {"val": 2048, "test": 5000}
 
@@ -84,17 +84,18 @@ class RankTask:
     def _prepare_training(self, lists: Lists) -> None:
         """Rivals are drawn by their share of the history's softmax. The mean of their exp(graph
         logit) then estimates the factor by which the graph model changes the sum over all."""
-        entry, place, width = padded(lists, torch.arange(len(lists.size)))
-        logits = torch.full((len(lists.size), width + 1), ABSENT)
-        logits[place] = self.model.history(lists.values) + lists.log_weight
+        chosen = torch.arange(0, len(lists.size), math.ceil(len(lists.size) / _GRAPH_LISTS))
+        (entry, place, width), start = padded(lists, chosen), lists.start[chosen]
+        logits = torch.full((len(chosen), width + 1), ABSENT)
+        logits[place] = self.model.history(lists.values[entry]) + lists.log_weight[entry]
         self.margin = (logits[:, 0] - logits[:, 1:].logsumexp(1)).to(self.device)
         drawn = logits[:, 1:].softmax(1).multinomial(_RIVALS, replacement=True) + 1
         column = torch.cat([torch.zeros_like(drawn[:, :1]), drawn], 1)
-        entry = lists.start[:, None] + column.minimum(lists.size[:, None] - 1)
+        entry = start[:, None] + column.minimum(lists.size[chosen, None] - 1)
         own, self.counts = share(len(entry))
         self.cells, self.rows = self._request(lists, entry[own].flatten())
         self.ones = torch.ones_like(self.margin)
-        snapshot = lists.snapshot[lists.start].to(self.device)
+        snapshot = lists.snapshot[start].to(self.device)
         self.environments, (self._environments,) = environments_of(
             [snapshot], self.settings.penalty
         )
@@ -143,8 +144,7 @@ class RankTask:
             self.scorer.pair_logits(pairs[0], pairs[1], snapshot), target
         )
         pairs, snapshot, target, scored = self._auc_sample("test")
-        history = PairHistory(graph, range(graph.num_snapshots), self.snapshots.scaling(graph.x))
-        features = history.features(pairs, snapshot - 1)
+        features = whole_history(self.snapshots).features(pairs, snapshot - 1)
         untrained = untrained_scores(features, has_features=graph.x.shape[-1] > 0)
         logits = self.scorer.pair_logits(pairs[0], pairs[1], snapshot)
         scores = Scores(LINK_METRICS, logits, untrained, target)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..graphs.asked import Asked
 from ..graphs.candidates import Candidates
-from ..graphs.rules import rule_scores
+from ..graphs.rules import Rules
 from .lists import Ranks
 from .scorer import Scorer
 
@@ -34,11 +34,11 @@ def _rule_ranks(
 ) -> dict[tuple[str, bool], Tensor]:
     """By rule and by whether only new links count: `[time scales, those links]` ranks."""
     targets, ranks = candidates.past.targets, collections.defaultdict(list)
-    since = asked.since[targets]
+    since, rules = asked.since[targets], Rules(candidates.walks)
     for block in links.split(min(max(1, _BLOCK // len(targets)), _BLOCK_LINKS)):
         first, row = asked.groups(block)
         source, t = asked.source[first], asked.snapshot[first]
-        scores, old = rule_scores(candidates.walks, source, t)
+        scores, old = rules.scores(source, t)
         counted = (since <= t[:, None]) & (targets != source[:, None])
         group, linked = asked.linked(first)
         counted[group, torch.searchsorted(targets, linked)] = False

@@ -22,6 +22,12 @@ _PAIRS = 2**18  # at a time, without one
 _ENTRIES = 2**21  # of lists whose embeddings are asked for together
 
 
+def whole_history(snapshots: Snapshots) -> PairHistory:
+    graph = snapshots.graph
+    x = snapshots.scaling(graph.x)
+    return PairHistory(graph, range(graph.num_snapshots), x, snapshots.activity)
+
+
 class Scorer:
     """A logit is the sum of two terms, from the pair's history and from the graph model.
 
@@ -107,8 +113,7 @@ class AucScorer(Scorer):
 
     @functools.cached_property
     def _history(self) -> PairHistory:
-        graph = self.graph
-        return PairHistory(graph, range(graph.num_snapshots), self.snapshots.scaling(graph.x))
+        return whole_history(self.snapshots)
 
     def shortlist(self, sources: Sources, since: Tensor, least: int = 0) -> Tensor:
         rows = torch.arange(len(sources.node))[:, None] * self.graph.num_nodes
