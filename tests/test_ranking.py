@@ -104,7 +104,14 @@ def test_a_sample_of_the_links_lies_within_its_error(monkeypatch):
         part = ranking_of(task)
     assert (part["links"], part["sampled_from"]) == (200, whole["links"])
     assert 0 < abs(part["mrr"] - whole["mrr"]) < 3 * part["error"]
-    assert part["error"] / whole["error"] == pytest.approx((whole["links"] / 200) ** 0.5, rel=0.4)
+
+
+def test_the_error_is_the_spread_of_repeated_samples_whose_sources_differ():
+    group = torch.arange(50).repeat_interleave(8)
+    samples = [torch.randint(1, 9, (50,))[group] + torch.randint(2, (400,)) for _ in range(500)]
+    spread = statistics.stdev(float(rank.double().reciprocal().mean()) for rank in samples)
+    errors = [ranking._error(rank, group) for rank in samples]
+    assert statistics.mean(errors) == pytest.approx(spread, rel=0.12)
 
 
 def test_training_and_validation_ignore_the_test_snapshots():

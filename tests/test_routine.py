@@ -82,8 +82,11 @@ def test_a_hub_gets_a_full_list_of_new_links(tmp_path):
     assert sorted(map(int, top["target"])) == list(range(500, 512))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_older_run_lists_the_best_of_all_pairs_and_takes_newer_events(tmp_path, version):
+@pytest.mark.parametrize(
+    ("version", "head", "row"),
+    [(1, HEAD, ("n1", "n2", 6)), (2, "user,item,date,weight", (1, 2, "2024-01-20", 1))],
+)
+def test_an_older_run_lists_all_pairs_and_takes_newer_events(tmp_path, version, head, row):
     run = shutil.copytree(ROOT / f"tests/stored/links-{version}", tmp_path / "run")
     predictor = Predictor(run)
     top = predictor.top(len(predictor.ids))
@@ -91,8 +94,7 @@ def test_an_older_run_lists_the_best_of_all_pairs_and_takes_newer_events(tmp_pat
     assert len(top) == (nodes * (nodes - 1) if side is None else side.sum() * (~side).sum())
     scores = predictor.scores(top["source"], top["target"])["score"]
     assert top["score"].to_list() == pytest.approx(scores.to_list(), abs=1e-6)
-    following = predictor.source.timeline["values"][-1] + 1
-    newer = write(tmp_path / "new.csv", [("n1", "n2", following, 1)], HEAD + ",weight")
+    newer = write(tmp_path / "new.csv", [row], head)
     expected = Predictor(run, newer).top(2)
     command("update", run, "--edges", newer)
     assert Predictor(run).top(2).equals(expected)
@@ -147,6 +149,15 @@ def test_a_failed_update_leaves_one_whole_run(run, rows, tmp_path, monkeypatch, 
     Predictor(run, newer).save()
     assert Predictor(run).top(1).equals(either[1])
     assert (run / "seeds.json").exists()
+
+
+def test_a_weighted_run_with_no_rows_takes_no_update(rows, tmp_path):
+    edges = write(tmp_path / "e.csv", [(*row, 2) for row in rows[:200]], HEAD + ",weight")
+    data = sild.from_files(edges, snapshots=5, weighted=True)
+    data.source.rows = None  # As in format 1.
+    train(data, tmp_path / "run", epochs=1, pair_features=False)
+    with pytest.raises(ValueError, match="kept no rows"):
+        Predictor(tmp_path / "run", edges).save()
 
 
 def test_an_update_does_not_undo_another(run, rows, tmp_path):
