@@ -85,7 +85,6 @@ def upgraded_description(path: Path, description: dict[str, Any], graph: Dynamic
 def _source_from_format_1(source: dict[str, Any], graph: DynamicGraph, window: int) -> dict:
     names, options = source.pop("feature_names"), source["options"] or {}
     ends = {end: str(options[end]) for end in ("source", "target") if options.get(end)}
-    (source["timeline"] or {}).pop("format", None)
     return source | {
         "features": names and [{"name": name} for name in names],
         "columns": {
@@ -129,6 +128,7 @@ def read_run(folder: Path) -> StoredRun:
     ):
         raise ValueError(f"{folder} mixes the files of different runs, or one was edited")
     settings = Settings(**description["settings"])
+    (source["timeline"] or {}).pop("format", None)  # It had a version of its own in some runs.
     source = _source_from_format_1(source, graph, settings.window) if is_first_format else source
     known = dataclasses.replace(Source(**source), notes=[], rows=rows or None)
     return StoredRun(description["task"], settings, known, graph, weights, shape, description)
