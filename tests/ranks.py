@@ -25,7 +25,8 @@ CASES = [
     (lambda: link_data(length=4), {"stamp": True}),  # It trains on one snapshot.
     (lambda: link_data(length=4), {"activity": False, "model": "gcrn"}),
     (link_data, {"train_for": "rank", "invariance": 10.0, "refit": True}),
-    (link_data, {"train_for": "rank", "model": "dysat", "objective": "vrex"}),
+    # An untrained DySAT's rows are nearly parallel, so a cosine's gradient would lose its digits.
+    (link_data, {"train_for": "rank", "model": "dysat", "objective": "vrex", "score": "dot"}),
     (node_data, {"invariance": 10.0}),
     (lambda: node_data(timed=True), {"backbone": "gcn"}),
     (few_links, {"most_values": 16 * 20}),  # Some batches have fewer links than there are ranks.

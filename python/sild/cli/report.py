@@ -51,8 +51,8 @@ def _rows(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def print_scores(results: list[dict[str, Any]]) -> None:
-    if all(rankings := [metrics.get("ranking") for metrics in results]):
-        print_ranking([ranking for ranking in rankings if ranking], "test, among all candidates")
+    if all(metrics.get("ranking") for metrics in results):
+        print_ranking([metrics["ranking"] for metrics in results], "test, among all candidates")
         print()
     rows = [_rows(metrics) for metrics in results]
     seeds = f", mean ± deviation of {len(results)} seeds" if len(results) > 1 else ""

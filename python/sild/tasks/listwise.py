@@ -107,10 +107,10 @@ def _loss(model: HistoryScore, lists: Lists, chosen: Tensor, random: Tensor) -> 
 def fit_history(model: HistoryScore, lists: Lists, random: Tensor, most_passes: int) -> None:
     """On the CPU, by Adam with a rate that falls to zero. `random` is from `random_pairs`."""
     model.standardise_by(lists.values[:: max(1, len(lists.values) // 2**16)])
-    hidden = {"params": [model.first.weight, model.second, model.last]}
-    others = {"params": [model.first.bias, model.second_bias, *model.direct.parameters()]}
-    groups = [hidden | {"weight_decay": _HIDDEN_PRIOR / len(lists.size)}, others]
-    optimiser = torch.optim.Adam(groups, _RATE, weight_decay=_DECAY, fused=True)
+    hidden, decay = [model.first.weight, model.second, model.last], _HIDDEN_PRIOR / len(lists.size)
+    optimiser = torch.optim.Adam(hidden, _RATE, weight_decay=decay, fused=True)
+    others = [model.first.bias, model.second_bias, *model.direct.parameters()]
+    optimiser.add_param_group({"params": others, "weight_decay": _DECAY})
     steps = math.ceil(min(_PASSES, most_passes) * len(lists.size) / _BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
