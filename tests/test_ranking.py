@@ -127,7 +127,9 @@ def test_random_links_are_ranked_no_better_than_chance():
     graph = DynamicGraph.from_events(
         torch.zeros(100, 0), random_edges(100, 100, 3000), torch.randint(10, (3000,)), 10
     )
-    report = train(LinkData(graph, 7, 8), epochs=5)["ranking"]
+    metrics = train(LinkData(graph, 7, 8), epochs=5, refit=True)
+    report = metrics["ranking"]
+    assert float(metrics.model.graph_weight) == pytest.approx(0.1) == metrics["graph_weight"]
     for scores in (report, *report["untrained"].values()):
         assert scores["hits@10"] == pytest.approx(10 / 94, abs=0.04)
 
@@ -146,15 +148,15 @@ def test_lists_follow_a_users_taste(device):
 
 
 def test_the_graph_model_learns_what_history_cannot_tell(device):
-    """Each node links once, to one of the kind after its own, which only the features show."""
-    source = torch.randperm(1200)
-    target = (source + 1) % 6 + 6 * torch.randint(200, (1200,))
-    ring = torch.stack([torch.arange(1200), torch.randperm(1200)])
-    snapshot = torch.cat([torch.zeros(1200).long(), torch.randint(1, 7, (1200,))])
-    edges, x = torch.cat([ring, torch.stack([source, target])], 1), torch.eye(6).repeat(200, 1)
+    """A node links to any node of the kind after its own, which only the features show."""
+    source = torch.randint(240, (1000,))
+    edges = torch.stack([source, (source + 1) % 8 + 8 * torch.randint(30, (1000,))])
+    x, snapshot = torch.eye(8).repeat(30, 1), torch.randint(7, (1000,))
     graph = DynamicGraph.from_events(x, edges, snapshot, 7, directed=True)
     metrics = train(LinkData(graph, 5, 6), device, epochs=60, lr=0.03)
-    assert metrics["test"] > 0.85
+    ranking = metrics["ranking"]
+    assert metrics["graph_weight"] == 1
+    assert ranking["hits@10"] > 1.5 * ranking["without_graph_model"]["hits@10"]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,7 @@ def test_each_model_and_objective_trains_for_rank(changes):
 
 
 def test_the_lists_come_first_in_the_printout_and_a_handful_says_so(tmp_path, capsys):
+    pytest.importorskip("polars")
     edges = write_events(tmp_path / "e.csv", *community_events(20, 7, 120)[1:])
     for flags, chosen_by in (([], "mrr"), (["--paper", "--activity"], "auc")):
         command("train", "--edges", edges, "--epochs", 2, "--out", tmp_path / chosen_by, *flags)

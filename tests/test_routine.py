@@ -199,7 +199,11 @@ def test_embeddings_are_what_the_graph_model_scores(run, capsys):
     assert (table["id"].to_list(), table.width) == (predictor.ids.to_list(), 1 + 16)
     before = predictor.scores(table["id"][:1], table["id"][1:2])["score"].to_torch().logit()
     one, other = table.drop("id").cast(pl.Float64).to_torch()[:2]
-    term = predictor.model.scale * torch.cosine_similarity(one, other, 0)
+    term = (
+        predictor.model.graph_weight
+        * predictor.model.scale
+        * torch.cosine_similarity(one, other, 0)
+    )
     predictor.model.scale.zero_()
     after = predictor.scores(table["id"][:1], table["id"][1:2])["score"].to_torch().logit()
     assert float(before - after) == pytest.approx(float(term), abs=1e-5)

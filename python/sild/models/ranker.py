@@ -60,6 +60,8 @@ class HistoryScore(nn.Module):
 class RankModel(LinkModel):
     """`period` is that of the `Past` that it reads."""
 
+    graph_weight: Tensor  # of the graph model's term; set after training
+
     def __init__(
         self,
         settings: Settings,
@@ -73,3 +75,8 @@ class RankModel(LinkModel):
         self.period = period
         node, pair = widths(directed, num_features > 0)
         self.history = HistoryScore(pair + WALK_FEATURES + 2 * (node + 1))
+        self.register_buffer("graph_weight", torch.ones(()))
+
+    def score(self, rows: Tensor, pairs: Tensor, features: Tensor | None = None) -> Tensor:
+        """The graph model's term."""
+        return self.graph_weight * super().score(rows, pairs)

@@ -28,6 +28,8 @@ from .scorer import RankScorer, whole_history
 
 _GRAPH_LISTS, _RIVALS = 8192, 7  # The graph model trains on at most so many, with so many each.
 _VALIDATION_LINKS = 2048
+_CLEAR_GAIN = 3  # standard errors: luck seldom gives that, even to the best of a hundred epochs
+_UNPROVEN_WEIGHT = 0.1  # enough to order what the history leaves level
 _AUC_LINKS = {"val": 2048, "test": 5000}
 
 
@@ -126,10 +128,20 @@ class RankTask:
         spread = sk.invariance_loss(logits, variant, self.ones, validate=False)  # Eq. 8 and 9
         return loss + settings.invariance * spread  # Eq. 10
 
+    def _reciprocal_ranks(self) -> Tensor:
+        graph_logits = self.model.score(self.model.embed(self.val_cells)[0], self.val_rows)
+        return self.val_ranks(self.val_history + graph_logits).double().reciprocal()
+
     def validate(self) -> Tensor:
         """The MRR."""
-        graph_logits = self.model.score(self.model.embed(self.val_cells)[0], self.val_rows)
-        return self.val_ranks(self.val_history + graph_logits).double().reciprocal().mean()
+        return self._reciprocal_ranks().mean()
+
+    def weigh_graph_model(self) -> None:
+        """The best of many epochs gains a little on the validation links by luck alone, and such a
+        term is only noise in later lists. Unless the gain is clear, it is turned down."""
+        gain = self._reciprocal_ranks() - self.val_ranks(self.val_history).double().reciprocal()
+        if gain.mean() <= _CLEAR_GAIN * gain.std(correction=0) / math.sqrt(len(gain)):
+            self.model.graph_weight.fill_(_UNPROVEN_WEIGHT)
 
     def _auc_sample(self, split: str) -> tuple[Tensor, Tensor, Tensor, int]:
         """`auc_pairs` for a fixed sample of the links, and how many links there are."""
@@ -151,6 +163,7 @@ class RankTask:
         links = graph.between(self.data.span("test"))[0].shape[1]
         return scores.report(snapshot) | {
             "val": float(val),
+            "graph_weight": round(float(self.model.graph_weight), 6),
             "new_links": scores.among(by_name(features)["linked before"] == 0),
             "test_links": {"all": links, "scored": scored, "sampled": len(target) // 2},
             "negatives": self.data.negatives,

@@ -14,7 +14,7 @@ from ..atomic import write_json
 from ..graphs.dynamic import LinkData, NodeData
 from ..graphs.shards import rank_and_world, total
 from ..settings import Settings
-from ..tasks import NodeTask, Task, make_task, ranking_of, settled
+from ..tasks import NodeTask, RankTask, Task, make_task, ranking_of, settled
 from .loop import Epoch, fit, own_random_state
 from .ranks import default_device
 from .refit import refit
@@ -85,6 +85,8 @@ def train(
             task, modules, resumable=True, replay=cuda_graph, show=show, run=run, on_epoch=on_epoch
         )
         with torch.no_grad():
+            if isinstance(task, RankTask):
+                task.weigh_graph_model()
             result = Result() if isinstance(task, NodeTask) else Result(ranking=ranking_of(task))
             result.update({"metric": task.metric, "val": max(progress.scores)} | task.test())
             result["chosen_by"] = "mrr" if settings.train_for == "rank" else task.metric
@@ -93,6 +95,8 @@ def train(
         if settings.refit:
             del task
             task = refit(data, settings, progress.best_epoch, device, cuda_graph, show)
+            if isinstance(task, RankTask):
+                task.model.graph_weight.fill_(result["graph_weight"])
         result.model = task.model
         if run is not None:
             run.finish(task.model, task.shape, result)
