@@ -100,7 +100,7 @@ def test_damaged_settings_are_named_and_can_be_overwritten(tmp_path, text):
 
 def test_an_unfinished_run_of_format_1_resumes(tmp_path):
     old = stored.read_json(ROOT / "tests/stored/nodes-1" / stored.SETTINGS)
-    data, settings = link_data(), Settings(**old["settings"])
+    data, settings = link_data(), Settings(**old["settings"], price=0)
     written = runs.describe(data, settings) | {"format": 1, "settings": old["settings"]}
     (tmp_path / stored.SETTINGS).write_text(json.dumps(written))
     assert sild.train(data, settings, tmp_path) == metrics_of(tmp_path)

@@ -19,8 +19,7 @@ _ALIKE_AMONG = 4096  # Features are compared with those of this many of the most
 
 
 def walk_budget(nodes: int) -> int:
-    """Links in one step of a source's walk: all of them on a small graph, and on a large one few
-    enough to make every node's list."""
+    """Links in one step of a source's walk: fewer on a larger graph, which has more lists."""
     return min(max(2**26 // nodes, 512), 2**14)
 
 
