@@ -34,7 +34,7 @@ TRITON = {
     "filter_forward": (255, 0),
     "filter_backward": (255, 96),
     "mask": (255, 0),
-    "project": (255, 64),
+    "project": (255, 0),
     "binary": (96, 40),  # The stack is for a double's cosine.
     "class": (192, 0),
 }
@@ -45,6 +45,8 @@ WORKLOADS = [each for each in (*GENERATED, *REAL) if SNAPSHOTS in each.families]
 
 def workload_cases():
     """What the ops and a training step launch. The step needs no gradient of the variant part."""
+    for width, first, second in [(32, 16, 0), (16, 16, 2), (32, 32, 0), (64, 16, 0), (16, 32, 32)]:
+        yield case("project", D=width, first=first, second=second, relu=not second)
     for w in WORKLOADS:
         sizes = {"T": w.steps, "D": w.width}
         trained = {"split": True} if w.classes else {"window": w.window, "indexed": True}
@@ -56,8 +58,6 @@ def workload_cases():
             trained | {"gradients": "invariant", "gate": True},
         ):
             yield case("filter", hidden=w.width, **sizes, **form)
-        yield case("project", D=2 * w.width, first=w.width, relu=True)
-        yield case("project", D=w.width, first=w.width, second=2)
         yield case("mask", **sizes)
         yield case("loss", P=w.nodes, S=w.samples, C=w.classes or None)
 

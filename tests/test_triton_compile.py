@@ -64,7 +64,7 @@ def test_every_kernel_compiles(capability):
         case("filter", T=17, D=32, hidden=64, window=6, indexed=True, gate=True),
         case("filter", "bfloat16", T=1, D=1, hidden=1, window=1, indexed=True, gradients="variant"),
         case("mask", T=24, D=16),
-        case("project", D=19, first=17, second=6),
+        case("project", D=13, first=17, second=6),
         case("loss", P=1000, S=1000),
         case("loss", "float64", P=1, S=2),
         case("loss", P=1000, S=100, C=23),
@@ -86,7 +86,7 @@ def test_the_largest_inputs_that_fit_compile_within_shared_memory(capability):
         largest(SHARED_BYTES[capability], small, "D"),
         largest(SHARED_BYTES[capability], small | {"window": 2}, "hidden"),
         largest(SHARED_BYTES[capability], case("mask", T=15, D=16), "T"),
-        case("project", D=64, first=32, relu=True),
+        case("project", D=64, first=16, relu=True),
     ]
     check_shared_memory(capability, cases)
 

@@ -15,7 +15,7 @@ from . import tiles
 from .launch import OPTIONS, ceil_div, dot_precision, multiprocessors, padded
 from .products import parts, product
 
-_MOST_WEIGHTS = 2048  # padded. A warp keeps its sums for all of them in registers.
+_MOST_WEIGHTS = 1024  # padded. A warp keeps them and their sums in registers; twice as many spill.
 
 
 def fits(dtype: torch.dtype, width: int, outputs: list[int]) -> bool:
