@@ -38,6 +38,8 @@ TRITON = {
     "binary": (96, 40),  # The stack is for a double's cosine.
     "class": (192, 0),
 }
+# The causal backward pass has no register to spare, so a gate's factors and sums spill too.
+GATE_STACK = {"window_backward_kernel": 64}
 # An H100 SXM: its 132 multiprocessors each issue 4 instructions a cycle, and it reads 3.35 TB/s.
 INSTRUCTIONS_PER_BYTE = 132 * 4 * 1.755e9 / 3.35e12
 WORKLOADS = [each for each in (*GENERATED, *REAL) if SNAPSHOTS in each.families]
@@ -56,6 +58,7 @@ def workload_cases():
             {"window": w.window},
             trained | {"gradients": "invariant"},
             trained | {"gradients": "invariant", "gate": True},
+            trained | {"gradients": "invariant", "gate": True, "indexed": False},
         ):
             yield case("filter", hidden=w.width, **sizes, **form)
         yield case("mask", **sizes)
@@ -83,6 +86,7 @@ def test_triton_registers_and_stack(compiled, architecture):
     over = []
     for each, kernel in compiled[architecture]:
         [(registers, stack)] = (v for k, v in TRITON.items() if kernel["name"].startswith(k))
+        stack += GATE_STACK.get(kernel["name"], 0) if each.get("gate") else 0
         if kernel["registers"] > registers or kernel["stack"] > stack:
             over.append((each, kernel["name"], kernel["registers"], kernel["stack"]))
     assert not over
