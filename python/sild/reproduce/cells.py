@@ -90,7 +90,7 @@ def run(
         try:
             if "first" in recipe:
                 graph = stamp.load(dataset, path, seed).to(device)
-                metrics = stamp.fit(graph, row, recipe["first"], seed)
+                metrics: dict[str, Any] = stamp.fit(graph, row, recipe["first"], seed)
             else:
                 data = load_once(dataset, path, recipe["shift"], recipe["history"])
                 metrics = _train(data, recipe, device)
