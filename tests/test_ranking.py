@@ -11,8 +11,9 @@ import sild
 from commands import command, metrics_of, write
 from sild import DynamicGraph, LinkData, Settings
 from sild.graphs.asked import asked_in
-from sild.graphs.past import LIFETIMES
+from sild.graphs.past import LIFETIMES, training_period
 from sild.tasks import make_task, ranking, ranking_of
+from sild.tasks.scorer import AucScorer
 from support import random_edges, real_data
 from toys import KINDS, community_events, timed_graph, write_events
 
@@ -55,13 +56,15 @@ def table_of(scorer, span):
     return lambda u, v, t: table[t - span.start][u][v]
 
 
+@pytest.mark.parametrize("train_for", ["rank", "auc"])
 @pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
-def test_the_report_follows_its_definition(kind):
+def test_the_report_follows_its_definition(kind, train_for):
     data = LinkData(graph := timed_graph(kind), 5, 6)
     with torch.enable_grad():
-        task = make_task(data, Settings(train_for="rank"), CPU)
-    report, span, period = ranking_of(task), data.span("test"), task.shape["period"]
+        task = make_task(data, Settings(train_for=train_for), CPU)
+    report, span, period = ranking_of(task), data.span("test"), training_period(graph, 5)
+    scorer = task.scorer if train_for == "rank" else AucScorer(task.model, task.snapshots, period)
     links, snapshot, _ = graph.between(range(8))
     time = (snapshot + graph.latest.clamp(max=0.999)).tolist()
     events = [each for each in zip(*links.tolist(), time, strict=True) if each[0] != each[1]]
@@ -80,7 +83,7 @@ def test_the_report_follows_its_definition(kind):
         return max(met, default=-1), popular(u, v, t)
 
     for only_new, part in ((False, report), (True, report["new_links"])):
-        expected = by_definition(graph, span, table_of(task.scorer, span), only_new)
+        expected = by_definition(graph, span, table_of(scorer, span), only_new)
         assert {name: part[name] for name in expected} == pytest.approx(expected)
         for name, rules in (
             ("recent popularity", map(popularity, ("ever", "medium"))),

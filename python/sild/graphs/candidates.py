@@ -39,8 +39,10 @@ class Sources:
 
     @functools.cached_property
     def reach(self) -> list[Reach]:
-        budget = walk_budget(self.walks.past.graph.num_nodes)
-        return self.walks.from_sources(self.node, self.t, 3, budget)
+        size = self.walks.past.graph.num_nodes
+        cell, which = (self.t * size + self.node).unique_consecutive(return_inverse=True)
+        found = self.walks.from_sources(cell % size, cell // size, 3, walk_budget(size))
+        return found if len(cell) == len(which) else [each.copied(which, size) for each in found]
 
 
 class Candidates:

@@ -24,6 +24,12 @@ class Reach(NamedTuple):
         mass = self.mass.new_zeros(len(key), len(SCALES))
         return mass.index_copy_(0, found, self.mass.index_select(0, place))
 
+    def copied(self, source: Tensor, size: int) -> "Reach":
+        """For a block made of these sources of this one, on a graph of `size` nodes."""
+        row, place = expand(*(torch.searchsorted(self.key, (source + n) * size) for n in (0, 1)))
+        shift = (torch.arange(len(source)) - source) * size
+        return Reach(self.key.take(place) + shift.take(row), self.mass.index_select(0, place))
+
     def shares(self, row: Tensor) -> Tensor:
         """`[R]`: each end's part of its source's mass, averaged over the scales."""
         total = self.mass.new_zeros(int(row[-1]) + 1 if len(row) else 0, len(SCALES))

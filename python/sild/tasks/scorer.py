@@ -123,9 +123,12 @@ class AucScorer(Scorer):
     def history_logits(self, sources: Sources, pairs: Tensor) -> Tensor:
         if self.model.prior is None:
             return torch.zeros(len(pairs))
-        row, target = pairs // self.graph.num_nodes, pairs % self.graph.num_nodes
-        near = self._history.within_two_steps(sources.node, sources.t - 1).take(pairs)
-        return self._pair_history(sources.node[row], target, sources.t[row], near)
+        size = self.graph.num_nodes  # A source with several links comes several times.
+        cell, which = (sources.t * size + sources.node).unique(return_inverse=True)
+        pairs, place = (which[pairs // size] * size + pairs % size).unique(return_inverse=True)
+        node, t, row = cell % size, cell // size, pairs // size
+        near = self._history.within_two_steps(node, t - 1).take(pairs)
+        return self._pair_history(node[row], pairs % size, t[row], near)[place]
 
     def _pair_history(
         self, source: Tensor, target: Tensor, t: Tensor, near: Tensor | None = None
