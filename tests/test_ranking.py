@@ -225,6 +225,16 @@ def test_tgbl_wiki_is_scored_by_tgbs_protocol(edits, every):
     assert asked_in(data, "train").snapshot.max() < asked_in(data, "val").snapshot.min()
 
 
+def test_tgbl_wiki_reads_the_same_from_a_spreadsheet(edits):
+    path, rows = edits
+    lines = [f"{time:.0f};{page:.0f};{user:.0f}" for user, page, time in rows]
+    (resaved := path.with_name("resaved.csv")).write_text(
+        "\r\n".join(["timestamp;item_id;user_id", *lines])
+    )
+    one, other = (sild.load("tgbl-wiki", each) for each in (path, resaved))
+    assert torch.equal(one.graph.links, other.graph.links) and one.source.ids == other.source.ids
+
+
 def test_tgbl_wiki_has_tgbs_split():
     data = sild.load("tgbl-wiki", real_data("wikipedia.csv.gz"))
     assert [len(asked_in(data, split)) for split in ("val", "test")] == [23_621, 23_621]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..files import EdgeOptions, read_events
 from ..graphs.asked import EventData
 from ..graphs.dynamic import SPLITS, DynamicGraph, Source
 
@@ -21,13 +22,11 @@ def _events(path: Path) -> np.ndarray:
             f"tgbl-wiki is not at {path}: get it from https://tgb.complexdatalab.com, "
             f"and pass --data with {_NAMES[0]} or its folder"
         )
-    try:
-        columns = np.loadtxt(file, delimiter=",", skiprows=1, usecols=(0, 1, 2), ndmin=2).T
-    except ValueError as error:
-        raise ValueError(f"{file} must have a header, then user, page and time: {error}") from None
-    if not columns.size or not (np.isfinite(columns) & (columns >= 0)).all():
-        raise ValueError(f"{file} must have rows of users, pages and times that are 0 or more")
-    return columns.astype(np.int64)
+    events = read_events(file, EdgeOptions(every="day", date_format="%s", bipartite=True))
+    numbers = events.ids.cast(float, strict=False)
+    if numbers.has_nulls() or events.time.min() < 0:
+        raise ValueError(f"{file} must have numbers as ids, and times that are 0 or more")
+    return np.vstack([numbers.to_numpy()[events.edge_index], events.time]).astype(np.int64)
 
 
 def read(path: Path, every: str | None) -> EventData:
