@@ -125,7 +125,7 @@ def spectral_filter(
         >>> table, index = torch.tensor([[4.0], [8.0]]), torch.tensor([[0, -1], [1, 1]])
         >>> mlp, means_only = (w1, torch.zeros(3), w2, torch.zeros(1)), torch.tensor([1.0, 0.0])
         >>> spectral_filter(table, *mlp, gate=means_only, index=index)[0].flatten()
-        tensor([3., 2.])
+        tensor([3.0000, 2.0000])
     """
     size = 0 if window is None else _checks.count("window", window, 1)
     if index is not None:

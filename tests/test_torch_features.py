@@ -57,9 +57,12 @@ def cases(device, length=5):
         ),
         "split": (lambda *a: torch.view_as_real(sk.spectral_split(*a)[1]), [h, *mlp]),
         "mask": (sk.spectral_mask, [h, (length // 2 + 1, N, 1)]),
-        "classes": (lambda z: sk.invariance_loss(z, variant, label, validate=False), [(N, 3)]),
+        "classes": (
+            lambda z: sk.invariance_loss(z, variant.to(z), label, validate=False),
+            [(N, 3)],
+        ),
         "binary": (
-            lambda z: sk.invariance_loss(z, variant[:, 0], label > 0, validate=False),
+            lambda z: sk.invariance_loss(z, variant[:, 0].to(z), label > 0, validate=False),
             [(N,)],
         ),
     }
@@ -207,7 +210,13 @@ def test_threads_do_not_change_the_bits(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_reference_serves_a_device_with_no_kernels(monkeypatch, name):
-    expected = results(*cases("cpu")[name])
+
+    def in_float64():  # Two float32 sums that nearly cancel need not agree.
+        torch.manual_seed(0)
+        op, inputs = cases("cpu")[name]
+        return results(op, [each.detach().double().requires_grad_() for each in inputs])
+
+    expected = in_float64()
     monkeypatch.setattr(_backend, "sparse_path", lambda device: "reference")
     monkeypatch.setattr(_backend, "dense_path", lambda device: "reference")
     # The CPU prepares the graphs of such a device, and runs nothing else.
@@ -215,8 +224,7 @@ def test_the_reference_serves_a_device_with_no_kernels(monkeypatch, name):
         k: getattr(_backend.native.cpu, k) for k in ("sort_edges", "plan_hubs", "stamp_weights")
     }
     monkeypatch.setattr(_backend.native, "cpu", types.SimpleNamespace(**preparing))
-    torch.manual_seed(0)
-    assert_all_close(results(*cases("cpu")[name]), expected)
+    assert_all_close(in_float64(), expected, 1e-11)
 
 
 def test_the_fallback_warns_once_and_names_the_remedy():

@@ -1,6 +1,8 @@
 """The task loss: plain, or one that evens out the risks of environments (here, snapshots)."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,19 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     return functional.cross_entropy(logits, target, reduction="none")
 
 
+def with_one_gate(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For a task's `loss`, whose filter and price both read the gate."""
+
+    @functools.wraps(loss)
+    def shared(task: Any, batch: int = 0) -> Tensor:
+        if task.model.filter is None:
+            return loss(task, batch)
+        with task.model.filter.one_gate():
+            return loss(task, batch)
+
+    return shared
+
+
 def priced(loss: Tensor, mask: sk.nn.SpectralFilter | None, price: float) -> Tensor:
     """The task loss's square root plus the price of the open gates; with no gates, the loss.
 
@@ -29,9 +44,10 @@ def priced(loss: Tensor, mask: sk.nn.SpectralFilter | None, price: float) -> Ten
     """
     if mask is None or mask.gate_weight is None:
         return loss
-    cost, (rank, _) = price * mask.openness(), rank_and_world()
+    openness, (rank, _) = mask.openness(), rank_and_world()
+    root = loss * (loss.abs() + _LEAST_LOSS).rsqrt()
     # The ranks' gradients are summed, so only one of them pays.
-    return loss * (loss.abs() + _LEAST_LOSS).rsqrt() + (cost.detach() if rank else cost)
+    return root.add(openness.detach() if rank else openness, alpha=price)
 
 
 class Environments(nn.Module):

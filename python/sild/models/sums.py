@@ -113,9 +113,11 @@ class Sums:
         self, ways: Sequence[Any], roots: Any, skip: nn.Linear | None, linear: Callable = sk.linear
     ) -> Tensor:
         """The asked rows, after each way's layers, their root terms and the skip."""
-        h = self.shared
+        layers = [way[i] for i in range(len(self.blocks)) for way in ways]
+        given = [each for layer in layers for each in (layer.weight, layer.bias)]
+        h, scaled = self.shared, iter(torch._foreach_div(given, self.degree))  # in one launch
         for i, block in enumerate(self.blocks):
-            maps = [(way[i].weight / self.degree, way[i].bias / self.degree) for way in ways]
+            maps = [(next(scaled), next(scaled)) for _ in ways]
             maps += [(roots[i].weight, roots[i].bias)] if roots else []
             is_last, parts = block is self.blocks[-1], list[tuple[Tensor | None, Tensor]]()
             for weight, bias in maps:

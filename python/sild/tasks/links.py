@@ -14,7 +14,7 @@ from ..graphs.sampling import NegativeSampler
 from ..graphs.shards import join, pick, share
 from ..models.heads import LinkModel
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of, priced
+from ..models.objectives import environments_of, priced, with_one_gate
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import LINK_METRICS, Scores
@@ -148,6 +148,7 @@ class LinkTask:
             batches[-1].start(*given)
         return batches
 
+    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         draws, settings = self.batches[batch], self.settings
         cells, rows, features = draws()
@@ -160,7 +161,7 @@ class LinkTask:
             return loss
         variant = self._variant_logits(draws, h_var, rows)
         spread = sk.invariance_loss(logits, variant, draws.target, validate=False)  # Eq. 8 and 9
-        return loss + settings.invariance * spread  # Eq. 10
+        return loss.add(spread, alpha=settings.invariance)  # Eq. 10
 
     @torch.no_grad()
     def _variant_logits(self, draws: Draws, h_var: Tensor, rows: Tensor) -> Tensor:

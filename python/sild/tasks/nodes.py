@@ -16,7 +16,7 @@ from ..models.cells import Cells
 from ..models.encoder import Patterns
 from ..models.heads import NodeModel
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import cross_entropy, environments_of, priced
+from ..models.objectives import environments_of, priced, with_one_gate
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
@@ -103,6 +103,7 @@ class NodeTask:
         cells = Labelled(self.model, self.snapshots, self.snapshot[index], data.node[index])
         return cells, index[cells.order], data.label[index[cells.order]].to(self.device)
 
+    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         settings, label = self.settings, self.train_label[self.train.parts[batch]]
         logits, variant = self.train.part_logits(batch, variant=settings.invariance > 0)
@@ -112,8 +113,8 @@ class NodeTask:
             return loss
         sample = torch.randint(len(variant), (settings.samples,), device=self.device)
         spread = sk.invariance_loss(logits, variant.detach()[sample], label, validate=False)
-        loss = loss + settings.invariance * spread  # Eq. 8 and 9
-        return loss + cross_entropy(variant, label).mean()  # Eq. 10
+        loss = loss.add(spread, alpha=settings.invariance)  # Eq. 8 and 9
+        return loss + torch.nn.functional.cross_entropy(variant, label)  # Eq. 10
 
     def validate(self) -> Tensor:
         return NODE_METRICS[self.metric](self.val.logits(), self.val_label)

@@ -16,7 +16,7 @@ from ..graphs.past import training_period
 from ..graphs.shards import join, share
 from ..models.cells import Cells
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of, priced
+from ..models.objectives import environments_of, priced, with_one_gate
 from ..models.ranker import RankModel
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
@@ -110,6 +110,7 @@ class RankTask:
             Ranks(lists).to(self.device),
         )
 
+    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         """A softmax over a list is the binary loss of its link's log-odds against all its rivals,
         so the objectives and the invariance loss take those."""
@@ -126,7 +127,7 @@ class RankTask:
             variant = join(self.model.score(h_var, self.rows[:, :: 1 + _RIVALS]), self.counts)
             variant = variant[torch.randint(len(variant), (settings.samples,), device=self.device)]
         spread = sk.invariance_loss(logits, variant, self.ones, validate=False)  # Eq. 8 and 9
-        return loss + settings.invariance * spread  # Eq. 10
+        return loss.add(spread, alpha=settings.invariance)  # Eq. 10
 
     def _reciprocal_ranks(self) -> Tensor:
         graph_logits = self.model.score(self.model.embed(self.val_cells)[0], self.val_rows)
