@@ -1,6 +1,6 @@
 """What ordering a STAMP graph by community costs, what it gains, and after how many calls it pays.
 
-python -m bench.preparing [--device cuda] [--scale 0.1] [--data DIR]
+python -m bench.preparing [--device cuda] [--scale 0.1]
 """
 
 import argparse
@@ -48,14 +48,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="of the papers' sizes")
-    parser.add_argument("--data", default=Settings().data, help="for PubMed")
     arguments = parser.parse_args()
-    names = ["arxiv-like*", "mag-like*", "pokec-like*", "pubmed"]
-    settings = Settings(full=True, workloads=names, scale=arguments.scale, data=arguments.data)
+    names = ["arxiv-like*", "mag-like*", "pokec-like*"]
+    settings = Settings(full=True, workloads=names, scale=arguments.scale)
     rows = [
-        _measure(Context(workload, arguments.device))
-        for workload in workloads.select(settings)
-        if workloads.STAMP in workload.families and not workload.skipped
+        _measure(Context(workload, arguments.device)) for workload in workloads.select(settings)
     ]
     headers = (
         "Workload",

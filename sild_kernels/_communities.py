@@ -12,8 +12,9 @@ from torch.nn.functional import pad
 from . import _backend, _csr
 from ._csr import Csr
 
-# Fewer sources stay in cache in any order, and those read fewer times have little to share.
-_FEWEST_SOURCES, _FEWEST_READS = 2**13, 4
+# Fewer sources stay in cache in any order, so scattering the output's rows would only cost time.
+# Sources that are read fewer times have little to share.
+_FEWEST_SOURCES, _FEWEST_READS = 2**15, 4
 # Each stage's rounds of label propagation, and the share of the given order's misses that they
 # must get under. The first turns away a graph with no structure at half the cost.
 _STAGES = ((2, 0.9), (2, 0.8))
