@@ -193,17 +193,3 @@ def test_the_layer_learns_which_frequency_to_keep():
     assert_close(layer.openness(), torch.tensor(5 * 0.5**0.5), "openness")
     layer.gate_weight.data.copy_(torch.tensor([-9.0, -9, -8, -9, -9]))
     assert_close(layer.gate, torch.tensor([0, 0, 0.5, 0, 0]), "the widest gate", 1e-4)
-
-
-def test_one_gate_changes_no_gradient_and_is_not_kept():
-    layer, h = sk.nn.SpectralFilter(3, gates=3), torch.randn(4, 5, 3)
-    torch.nn.init.normal_(layer.gate_weight, -0.1, 0.02)
-
-    def gradient():
-        return torch.autograd.grad(layer(h)[0].sum() + layer.openness(), layer.gate_weight)[0]
-
-    with layer.one_gate():
-        shared = gradient()
-    assert_close(shared, gradient(), "grad of the gate")
-    torch.nn.init.zeros_(layer.gate_weight)
-    assert layer.gate.tolist() == pytest.approx([0.5] * 3)

@@ -1,8 +1,6 @@
 """SILD's disentangled spectrum mask as a layer."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -44,8 +42,6 @@ class SpectralFilter(nn.Module):
 
     gate_weight: nn.Parameter | None
 
-    _held_logs: Tensor | None = None
-
     def __init__(
         self,
         channels: int,
@@ -76,7 +72,7 @@ class SpectralFilter(nn.Module):
     @property
     def gate(self) -> Tensor | None:
         """`[gates]`, from 0 to 1, with the widest at least 1/2; or None if there are none."""
-        return None if self.gate_weight is None else self._logs(self.gate_weight).exp()
+        return None if self.gate_weight is None else _log_gate(self.gate_weight).exp()
 
     def openness(self) -> Tensor:
         """The sum of the gates' square roots: about how many are open. With no gates it is 0.
@@ -85,19 +81,7 @@ class SpectralFilter(nn.Module):
         """
         if self.gate_weight is None:
             return self.lin2.bias.new_zeros(())
-        return (self._logs(self.gate_weight) / 2).exp().sum()
-
-    @contextlib.contextmanager
-    def one_gate(self) -> Iterator[None]:
-        """Inside it, the calls and `openness` of one step share the work of finding the gate."""
-        self._held_logs = None if self.gate_weight is None else _log_gate(self.gate_weight)
-        try:
-            yield
-        finally:
-            self._held_logs = None
-
-    def _logs(self, weight: Tensor) -> Tensor:
-        return _log_gate(weight) if self._held_logs is None else self._held_logs
+        return (_log_gate(self.gate_weight) / 2).exp().sum()
 
     def _mlp(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.lin1.weight, self.lin1.bias, self.lin2.weight, self.lin2.bias

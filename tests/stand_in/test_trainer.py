@@ -93,12 +93,19 @@ def test_an_epoch_is_two_replays_and_reads_back_two_numbers(gpu):
 
 @pytest.mark.parametrize(("make", "most"), [(links, 180), (labels, 120)])
 def test_a_steps_launches(gpu, make, most):
-    task = make_task(make(), Settings(**SMALL), gpu)
-    step = Step(task.model, task.loss, task.settings, replay=False)
-    step()
-    with queue.counting() as tally:
+    def launches(**changes):
+        task = make_task(make(), Settings(**SMALL, **changes), gpu)
+        step = Step(task.model, task.loss, task.settings, replay=False)
         step()
-    assert len(tally.launches) <= most, len(tally.launches)
+        with queue.counting() as tally:
+            step()
+        return len(tally.launches)
+
+    plain, gated = launches(price=0), launches()
+    assert plain <= most
+    # The filter and the price each find the gate. Sharing that would round away the exact zero of
+    # the price's gradient on equal gates, and Adam would magnify what is left.
+    assert gated - plain <= 56
 
 
 def test_an_interrupted_run_resumes(gpu, tmp_path, monkeypatch):

@@ -1,8 +1,6 @@
 """The task loss: plain, or one that evens out the risks of environments (here, snapshots)."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,19 +19,6 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     if logits.dim() == 1:
         return functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
     return functional.cross_entropy(logits, target, reduction="none")
-
-
-def with_one_gate(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """For a task's `loss`, whose filter and price both read the gate."""
-
-    @functools.wraps(loss)
-    def shared(task: Any, batch: int = 0) -> Tensor:
-        if task.model.filter is None:
-            return loss(task, batch)
-        with task.model.filter.one_gate():
-            return loss(task, batch)
-
-    return shared
 
 
 def priced(loss: Tensor, mask: sk.nn.SpectralFilter | None, price: float) -> Tensor:

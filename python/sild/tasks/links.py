@@ -14,7 +14,7 @@ from ..graphs.sampling import NegativeSampler
 from ..graphs.shards import join, pick, share
 from ..models.heads import LinkModel
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of, priced, with_one_gate
+from ..models.objectives import environments_of, priced
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import LINK_METRICS, Scores
@@ -148,7 +148,6 @@ class LinkTask:
             batches[-1].start(*given)
         return batches
 
-    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         draws, settings = self.batches[batch], self.settings
         cells, rows, features = draws()

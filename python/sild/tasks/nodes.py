@@ -16,7 +16,7 @@ from ..models.cells import Cells
 from ..models.encoder import Patterns
 from ..models.heads import NodeModel
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of, priced, with_one_gate
+from ..models.objectives import environments_of, priced
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
 from .metrics import NODE_METRICS, Scores
@@ -103,7 +103,6 @@ class NodeTask:
         cells = Labelled(self.model, self.snapshots, self.snapshot[index], data.node[index])
         return cells, index[cells.order], data.label[index[cells.order]].to(self.device)
 
-    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         settings, label = self.settings, self.train_label[self.train.parts[batch]]
         logits, variant = self.train.part_logits(batch, variant=settings.invariance > 0)

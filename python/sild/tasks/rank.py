@@ -16,7 +16,7 @@ from ..graphs.past import training_period
 from ..graphs.shards import join, share
 from ..models.cells import Cells
 from ..models.inputs import Snapshots, has_two_ways
-from ..models.objectives import environments_of, priced, with_one_gate
+from ..models.objectives import environments_of, priced
 from ..models.ranker import RankModel
 from ..models.registry import OBJECTIVES
 from ..settings import Settings
@@ -110,7 +110,6 @@ class RankTask:
             Ranks(lists).to(self.device),
         )
 
-    @with_one_gate
     def loss(self, batch: int = 0) -> Tensor:
         """A softmax over a list is the binary loss of its link's log-odds against all its rivals,
         so the objectives and the invariance loss take those."""
