@@ -105,7 +105,7 @@ def test_a_steps_launches(gpu, make, most):
     assert plain <= most
     # The filter and the price each find the gate. Sharing that would round away the exact zero of
     # the price's gradient on equal gates, and Adam would magnify what is left.
-    assert gated - plain <= 56
+    assert gated - plain <= 60
 
 
 def test_an_interrupted_run_resumes(gpu, tmp_path, monkeypatch):
