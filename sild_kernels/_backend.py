@@ -119,6 +119,11 @@ def dense(tensor: Tensor) -> Tensor:
     return (tensor.clone() if _is_lazy(tensor) else tensor).contiguous()
 
 
+def all_dense(*tensors: Tensor | None) -> list:
+    """`dense` of each that is given."""
+    return [None if each is None else dense(each) for each in tensors]
+
+
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """`tensor.to(dtype)`, without the microsecond that it takes to do nothing."""
     return tensor if tensor.dtype == dtype else tensor.to(dtype)

@@ -102,10 +102,10 @@ def rows_of(ptr: Tensor, num_edges: int) -> Tensor:
 
 def pairs_of(csr: Csr | list[Tensor], blocks: int, columns: int) -> Tensor:
     """`[2, E]`: each edge's row and column in the block-diagonal matrix."""
-    ptr, col, _, _, *order = csr
+    ptr, col, *_ = csr
     row = rows_of(ptr, col.shape[0])
-    if order:
-        row = order[0][row]
+    if len(csr) == len(Reordered._fields):
+        row = Reordered(*csr).order[row]
     if blocks > 1:
         col = col + row // max((ptr.shape[0] - 1) // blocks, 1) * columns
     return torch.stack([row, col])

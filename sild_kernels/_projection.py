@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import _backend, _cpu_projection
-from ._backend import cast, dense
+from ._backend import all_dense, cast
 from ._library import define
 from ._transforms import may_be_transformed
 
@@ -28,10 +28,6 @@ def _kernels(device: torch.device) -> Any:
     return projection
 
 
-def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
-    return [None if each is None else dense(each) for each in tensors]
-
-
 def _forward_fake(
     x: Tensor, weight: Tensor, bias: Tensor | None, base: Tensor | None, first: int, relu: bool
 ) -> tuple:
@@ -43,7 +39,7 @@ def _forward(
 ) -> tuple:
     outputs = _forward_fake(x, weight, bias, base, first, relu)
     with _backend.on_device(x.device):
-        _kernels(x.device).project(*_dense(x, weight, bias, base), relu, *outputs)
+        _kernels(x.device).project(*all_dense(x, weight, bias, base), relu, *outputs)
     return outputs
 
 
@@ -96,7 +92,7 @@ def _gradients(
     grad_x, masked = _blanks(x, one, needs_x, masks)
     wanted = grad_x if needs_x else None, masked if masks else None
     with _backend.on_device(x.device):
-        given = _dense(x, weight, one, two, rectified)
+        given = all_dense(x, weight, one, two, rectified)
         partial = _kernels(x.device).project_backward(*given, *wanted)
     return grad_x, masked, partial.sum(0)
 

@@ -73,7 +73,7 @@ def _checked_pairs(stored: tuple, blocks: int, rows: int, columns: int) -> Tenso
     _require(_is_vector(ptr, torch.int32, blocks * rows + 1), "the number of rows")
     _require(ptr[0] == 0 and (ptr[:-1] <= ptr[1:]).all(), "the rows' starts")
     _require(_is_vector(col, torch.int32, int(ptr[-1])) and _is_within(col, columns), "the ids")
-    return _csr.pairs_of(_csr.plan(ptr, col), blocks, columns)
+    return _csr.pairs_of([ptr, col], blocks, columns)
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _backend, _cpu_tiles
-from ._backend import accumulator, cast, dense, on_device
+from ._backend import accumulator, all_dense, cast, dense, on_device
 from ._gather import edge_sum
 from ._library import define
 from ._mlp import Mlp
@@ -20,10 +20,6 @@ def kernels(device: torch.device) -> Any:
     from ._triton import spectral
 
     return spectral
-
-
-def _dense(*tensors: Any) -> list:
-    return [None if each is None else dense(each) for each in tensors]
 
 
 def _save_tensors(ctx: Any, inputs: tuple, output: Any) -> None:
@@ -50,7 +46,9 @@ def _filter(*inputs: Any) -> tuple[Tensor, Tensor]:
     h, *mlp, tau, window, split = inputs
     outputs = _filter_fake(*inputs)
     with on_device(h.device):
-        kernels(h.device).filter_forward(dense(h), Mlp(*_dense(*mlp)), tau, window, split, *outputs)
+        kernels(h.device).filter_forward(
+            dense(h), Mlp(*all_dense(*mlp)), tau, window, split, *outputs
+        )
     return outputs
 
 
@@ -69,10 +67,10 @@ def _filter_gradients_fake(*inputs: Any) -> tuple[Tensor, Tensor]:
 
 def _filter_gradients(*inputs: Any) -> tuple[Tensor, Tensor]:
     h, *mlp, tau, window, split, grad_inv, grad_var = inputs
-    grads, grad_h = _dense(grad_inv, grad_var), h.new_empty(h.shape)
+    grads, grad_h = all_dense(grad_inv, grad_var), h.new_empty(h.shape)
     with on_device(h.device):
         backward = kernels(h.device).filter_backward
-        partial = backward(dense(h), Mlp(*_dense(*mlp)), tau, window, split, *grads, grad_h)
+        partial = backward(dense(h), Mlp(*all_dense(*mlp)), tau, window, split, *grads, grad_h)
     return grad_h, partial.sum(0)
 
 
@@ -111,7 +109,9 @@ def _indexed(*inputs: Any) -> tuple[Tensor, Tensor]:
         check_index(index, h.shape[0])
     outputs = _indexed_fake(*inputs)
     with on_device(h.device):
-        kernels(h.device).indexed_forward(*_dense(h, index), Mlp(*_dense(*mlp)), tau, *outputs)
+        kernels(h.device).indexed_forward(
+            *all_dense(h, index), Mlp(*all_dense(*mlp)), tau, *outputs
+        )
     return outputs
 
 
@@ -137,11 +137,11 @@ def _indexed_gradients_fake(*inputs: Any) -> tuple[Tensor, Tensor]:
 
 def _indexed_gradients(*inputs: Any) -> tuple[Tensor, Tensor]:
     h, index, *mlp, tau, grad_inv, grad_var = inputs
-    grads = _dense(grad_inv, grad_var)
+    grads = all_dense(grad_inv, grad_var)
     grad_windows = h.new_empty(*index.shape, h.shape[1], dtype=accumulator(h.dtype))
     with on_device(h.device):
         backward = kernels(h.device).indexed_backward
-        partial = backward(*_dense(h, index), Mlp(*_dense(*mlp)), tau, *grads, grad_windows)
+        partial = backward(*all_dense(h, index), Mlp(*all_dense(*mlp)), tau, *grads, grad_windows)
     return cast(_sum_by_row(grad_windows, index, h.shape[0]), h.dtype), partial.sum(0)
 
 

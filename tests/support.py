@@ -1,6 +1,7 @@
 """What the test modules share."""
 
 import contextlib
+import errno
 import os
 import sys
 from pathlib import Path
@@ -53,6 +54,19 @@ def environment(**changes):
     """For a child process, which then imports what this one does but picks its own tests."""
     inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_ADDOPTS"}
     return inherited | {"PYTHONPATH": os.pathsep.join(sys.path)} | changes
+
+
+def fill_the_disk_after(writes, monkeypatch):
+    """The write after so many fails. Later ones succeed again."""
+    replace, left = os.replace, [writes]
+
+    def failing(*arguments):
+        left[0] -= 1
+        if left[0] == -1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*arguments)
+
+    monkeypatch.setattr(os, "replace", failing)
 
 
 def real_data(name):

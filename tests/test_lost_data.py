@@ -1,6 +1,5 @@
 """No command destroys what it was not asked to, whenever it fails."""
 
-import errno
 import json
 import os
 import shutil
@@ -13,7 +12,7 @@ import sild
 from commands import command, metrics_of
 from sild import Predictor, Settings
 from sild.training import runs, stored
-from support import ROOT
+from support import ROOT, fill_the_disk_after
 from toys import community_events, link_data, write_events
 
 
@@ -54,15 +53,7 @@ def test_a_failed_overwrite_leaves_one_whole_run(tmp_path, monkeypatch, writes):
     train(old)
     expected = train(new, link_data(length=8), seed=1)
     either = [Predictor(folder).top(1) for folder in (old, new)]
-    replace, left = os.replace, [writes]
-
-    def failing(*arguments):
-        left[0] -= 1
-        if left[0] == -1:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        replace(*arguments)
-
-    monkeypatch.setattr(os, "replace", failing)
+    fill_the_disk_after(writes, monkeypatch)
     with pytest.raises(OSError, match="No space"):
         train(old, link_data(length=8), overwrite=True, seed=1)
     assert Predictor(old).top(1).equals(either[writes >= 5])  # The fifth write is the metrics.

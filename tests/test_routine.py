@@ -1,8 +1,6 @@
 """The weekly routine: lists of new links, refitting, later scores, and storing newer events."""
 
-import errno
 import json
-import os
 import random
 import shutil
 
@@ -14,7 +12,7 @@ pl = pytest.importorskip("polars")
 import sild  # noqa: E402
 from commands import command, metrics_of, predict, write  # noqa: E402
 from sild import DynamicGraph, LinkData, Predictor  # noqa: E402
-from support import ROOT  # noqa: E402
+from support import ROOT, fill_the_disk_after  # noqa: E402
 from toys import node_data  # noqa: E402
 
 HEAD, MONDAY, WEEK = "src,dst,time", 1_704_067_200, 604_800
@@ -134,15 +132,7 @@ def test_stored_events_give_the_graph_of_the_whole_history(run, rows, tmp_path):
 def test_a_failed_update_leaves_one_whole_run(run, rows, tmp_path, monkeypatch, writes):
     newer = weeks(tmp_path / "new.csv", rows, 7.5, 10)
     either = [Predictor(run, edges).top(1) for edges in (None, newer)]
-    replace, left = os.replace, [writes]
-
-    def failing(*arguments):
-        left[0] -= 1
-        if left[0] == -1:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        replace(*arguments)
-
-    monkeypatch.setattr(os, "replace", failing)
+    fill_the_disk_after(writes, monkeypatch)
     with pytest.raises(OSError, match="No space"):
         Predictor(run, newer).save()
     assert Predictor(run).top(1).equals(either[writes >= 5])  # The fifth write is the metrics.
