@@ -89,6 +89,11 @@ def time_encoding(length: int, width: int, like: Tensor) -> Tensor:
     return angle.sin().to(like.dtype)[:, None]
 
 
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return sk.linear(x, self.weight, self.bias)
+
+
 class SumLayer(nn.Linear):
     """A sum can count neighbours, where a mean or attention divides the degree out."""
 

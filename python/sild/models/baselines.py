@@ -34,13 +34,19 @@ class TemporalAttention(nn.Module):
         super().__init__()
         self.project, self.update = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, h: Tensor) -> Tensor:
-        placed = h + time_encoding(len(h), h.shape[2], h)
-        query, key, value = self.project(placed).transpose(0, 1).chunk(3, 2)
-        later = torch.ones(len(h), len(h), dtype=torch.bool, device=h.device).triu(1)
-        score = (query @ key.mT / h.shape[2] ** 0.5).masked_fill(later, -torch.inf)
-        mixed = (score.softmax(2) @ value).transpose(0, 1)
-        return h + mixed + self.update(mixed).relu()
+    def forward(self, h: Tensor, first: int) -> Tensor:
+        """Only the snapshots from `first` on attend; the others' rows are zero."""
+        (length, _, width), project = h.shape, self.project
+        placed = h.transpose(0, 1).contiguous() + time_encoding(length, width, h)[:, 0]
+        maps = zip(project.weight.chunk(3), project.bias.chunk(3), strict=True)
+        inputs = zip((placed[:, first:], placed, placed), maps, strict=True)
+        query, key, value = (sk.linear(x, weight, bias) for x, (weight, bias) in inputs)
+        later = h.new_full((length - first, length), -torch.inf).triu(first + 1)
+        score = torch.baddbmm(later, query, key.mT, alpha=width**-0.5)
+        mixed = score.softmax(2) @ value
+        mixed = mixed + sk.linear(mixed, self.update.weight, self.update.bias, relu=True)
+        out = h[first:] + mixed.transpose(0, 1)
+        return nn.functional.pad(out, (0, 0, 0, 0, first, 0)) if first else out
 
 
 class Recurrent(nn.Module):
@@ -50,5 +56,5 @@ class Recurrent(nn.Module):
         super().__init__()
         self.gru = nn.GRU(width, width)
 
-    def forward(self, h: Tensor) -> Tensor:
+    def forward(self, h: Tensor, first: int) -> Tensor:
         return self.gru(h)[0]

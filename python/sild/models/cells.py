@@ -34,6 +34,7 @@ class Cells:
         index: `[W, U]`, the rows of each distinct window; -1 before the first snapshot.
         window: `[Q]`, each cell's among those.
         fetch: From `Shards.fetch`, if the encoder computes every cell.
+        first: The earliest snapshot that any rank then fetches.
     """
 
     def __init__(
@@ -43,10 +44,12 @@ class Cells:
         index: Tensor,
         window: Tensor,
         fetch: Callable[[Tensor], Tensor] | None = None,
+        first: int = 0,
     ) -> None:
         if len(index) == 1:  # Each row is a window, so a model with no filter can skip the index.
             index, window = torch.arange(rows, device=index.device)[None], index[0].long()[window]
-        self.inputs, self.rows, self.index, self.fetch = inputs, rows, index, fetch
+        self.inputs, self.rows, self.index = inputs, rows, index
+        self.fetch, self.first = fetch, first
         self._window = self.place = window  # [Q], each cell's row among a link model's embeddings
         # If set, it gives the `[snapshots, nodes, D]` to filter in place of the windows.
         self.grid: RowLookup | None = None

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import sild_kernels as sk
 
 from ..graphs.shards import rank_and_world
-from .backbones import Backbone, Messages, time_encoding
+from .backbones import Backbone, Linear, Messages, time_encoding
 
 _MOST_EDGES = 10**8  # about 10 GB in a training step
 
@@ -38,11 +38,11 @@ def across_time(messages: Messages) -> AcrossTime:
 class DidaLayer(nn.Module):
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.lin = nn.Linear(width_in, width)
-        self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
+        self.lin = Linear(width_in, width)
+        self.query, self.key, self.value = (Linear(width, width) for _ in range(3))
         self.feature_mask = nn.Parameter(torch.zeros(width))
         self.update = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
+            nn.LayerNorm(width), Linear(width, width), nn.GELU(), Linear(width, width)
         )
 
     def split(self, x: Tensor, edges: AcrossTime) -> tuple[Tensor, Tensor]:

@@ -57,14 +57,14 @@ class Encoder(nn.Module):
         self.backbone = MessagePassing(settings, widths[:-1] if splits else widths, two_ways)
         self.dida: Any = last.build(widths[-1], settings) if splits else None
         self.dida_against: Any = last.build(widths[-1], settings) if splits and two_ways else None
-        self.along_time = self.kind.along_time(settings.hidden)
+        self.along_time = self.kind.along_time and self.kind.along_time(settings.hidden)
 
     def forward(self, cells: Cells) -> Patterns:
         """The `[rows, D]` that `cells.index` reads."""
         if cells.fetch is None:
             return self.backbone(cells.inputs), None
         assert isinstance(cells.inputs, Inputs)
-        h_inv, h_var = self._every_cell(cells.inputs)
+        h_inv, h_var = self._every_cell(cells.inputs, cells.first)
         return cells.fetch(h_inv), None if h_var is None else cells.fetch(h_var)
 
     def sample_windows(
@@ -76,12 +76,13 @@ class Encoder(nn.Module):
         cells = snapshots.cells(snapshot[::step][own], node[::step][own], window)
         return cells.windows()(self(cells)[0])
 
-    def _every_cell(self, inputs: Inputs) -> Patterns:
+    def _every_cell(self, inputs: Inputs, first: int) -> Patterns:
         """`[T, own nodes, D]`"""
         h, shards = self.backbone(inputs), inputs.shards
         assert shards is not None
         if not self.kind.splits:
-            return self.along_time(shards.by_node(h if shards.snapshots else h[:0])), None
+            h = shards.by_node(h if shards.snapshots else h[:0])
+            return h if self.along_time is None else self.along_time(h, first), None
         h_inv, h_var = self.dida.split(h, inputs.along[-1])
         if self.dida_against is None:
             return h_inv, h_var

@@ -79,7 +79,7 @@ class Snapshots:
         self.layers, self.two_ways = layers_of(settings), has_two_ways(graph, settings)
         if graph.weight is not None and not all(layer.takes_weights for layer in self.layers):
             raise ValueError("attention and STAMP take no edge weights: use --backbone sum or gcn")
-        mixes = MODELS[settings.model].along_time is not nn.Identity
+        mixes = MODELS[settings.model].along_time is not None
         self._needs_all = mixes or any(layer.reach is None for layer in self.layers)
         self.is_dense = self._needs_all  # A caller may choose it too.
         self._only_sums = all(layer is SUM for layer in self.layers)
@@ -176,7 +176,9 @@ class Snapshots:
         rows = length * nodes
         if inputs.shards.world > 1:
             rows = int(index.max()) + 1 if len(key) else 0
-        return Cells(inputs, rows, index.to(self.device), place.to(self.device), fetch)
+        earliest = max(int(time.min()), 0) if len(key) else length - 1
+        first = -largest(-earliest, self.device)
+        return Cells(inputs, rows, index.to(self.device), place.to(self.device), fetch, first)
 
     def _every_cell(self, length: int) -> Inputs:
         graph, device, shards = self.graph, self.device, Shards(self.graph, length)

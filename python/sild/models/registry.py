@@ -14,7 +14,8 @@ from .objectives import Objective, erm, groupdro, irm, vrex
 
 class Model(NamedTuple):
     backbone: Backbone | None  # None for the one that the settings name
-    along_time: Callable[[int], nn.Module] = nn.Identity  # built from the width
+    # Built from the width. It maps `[T, N, D]`, and the first snapshot that is read, to the same.
+    along_time: Callable[[int], nn.Module] | None = None
     spectral: bool = False  # It reads and masks each trajectory's spectrum.
     splits: bool = False  # Its last layer's `split` gives invariant and variant patterns.
 
