@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from . import _backend, _csr
 from ._csr import Csr
@@ -35,26 +34,17 @@ def _vote(csr: Csr | _csr.Reordered, labels: Tensor) -> Tensor:
     return out
 
 
-def _edges_of(ptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The `ptr` of these rows alone, and the places of their edges."""
-    begin = ptr[rows]
-    lengths = ptr[rows + 1] - begin
-    own = pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
-    shift = (begin - own[:-1]).repeat_interleave(lengths)
-    return own, shift.add_(_csr.edge_numbers(shift))
-
-
 def _misses(csr: Csr | _csr.Reordered, order: Tensor, num_sources: int) -> float:
     """The share of reads that are the first of their source in a window of rows."""
     size = min(max(_WINDOW_EDGES * len(order) // len(csr.col), 2), len(order))
     windows = order.unfold(0, size, max(len(order) // _WINDOWS, size))
-    ptr, place = _edges_of(csr.ptr, windows.flatten())
+    ptr, place = _csr.edges_of(csr.ptr, windows.flatten())
     window = _csr.rows_of(ptr[::size], len(place)).long()
     return len((window * num_sources + csr.col[place]).unique()) / max(len(place), 1)
 
 
 def _in_order(direction: Direction, order: Tensor) -> Direction:
-    ptr, place = _edges_of(direction.csr.ptr, order)
+    ptr, place = _csr.edges_of(direction.csr.ptr, order)
     csr = _csr.plan(ptr, direction.csr.col.index_select(0, place))
     return Direction(_csr.Reordered(*csr, order.int()), direction.weight.index_select(0, place))
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from . import _backend
-from ._checks import MAX_INDEX
 
 PIECE: int = _backend.native.piece
 
@@ -49,7 +48,7 @@ def as_argument(csr: list[Tensor]) -> tuple:
     )
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """The C++ `PlanHubs`."""
 
     ptr: Tensor
@@ -61,7 +60,7 @@ class _Plan(NamedTuple):
     num_pieces: int
 
     @classmethod
-    def blank(cls, ptr: Tensor, num_edges: int, on_gpu: bool) -> "_Plan":
+    def blank(cls, ptr: Tensor, num_edges: int, on_gpu: bool) -> "Plan":
         """With room for the most hubs and pieces that so many edges can make."""
         num_hubs = num_edges // (PIECE + 1)
         num_pieces = num_edges // PIECE + num_hubs
@@ -75,10 +74,15 @@ def needs_host(like: Tensor) -> bool:
     return not like.is_cpu and _backend.sparse_path(like.device) == "reference"
 
 
+def home(device: torch.device) -> torch.device:
+    """Where a graph's float64 weights are worked out, since MPS has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def plan(ptr: Tensor, col: Tensor, padded: bool = False) -> Csr:
     """Cuts the hubs into pieces. `padded` keeps the worst case's sizes and does not synchronise."""
     rows = ptr.cpu() if needs_host(ptr) else ptr
-    blank = _Plan.blank(rows, col.shape[0], _backend.runs_cuda(rows))
+    blank = Plan.blank(rows, col.shape[0], _backend.runs_cuda(rows))
     _backend.launch("plan_hubs", rows, **blank._asdict())
     hubs, pieces = blank.hubs, blank.pieces
     if rows is not ptr:
@@ -115,93 +119,13 @@ def edge_numbers(like: Tensor) -> Tensor:
     return torch.arange(like.shape[0], dtype=torch.int32, device=like.device)
 
 
-class Arranged(NamedTuple):
-    csr: Csr  # padded
-    row: Tensor  # [E]
-    value: Tensor  # [E], or empty
-    order: Tensor | None  # [E], the caller's number of each edge; None if none has moved
-
-
-class GpuSort:
-    """A kernel fills `keys`, and `arrange` does the rest. Neither synchronises."""
-
-    def __init__(self, row: Tensor, num_rows: int) -> None:
-        edges = row.shape[0]
-        self.keys = row.new_empty(edges, dtype=torch.int32)
-        self.plan = _Plan.blank(self.keys.new_empty(num_rows + 1), edges, on_gpu=True)
-        # The C++ `EdgeKeys`.
-        self.arguments = {
-            "row": ids_argument(row),
-            "num_edges": edges,
-            "keys": self.keys,
-            "plan": self.plan,
-        }
-
-    def arrange(
-        self, col: Tensor, value: Tensor | None, num_columns: int, in_order: bool = False
-    ) -> Arranged:
-        row, order = (self.keys, None) if in_order else torch.sort(self.keys, stable=True)
-        sorted_col = torch.empty_like(row)
-        sorted_value = col.new_empty(0) if value is None else value.new_empty(row.shape)
-        _backend.launch(
-            "arrange_edges",
-            row,
-            keys=row,
-            order=order,
-            col=ids_argument(col),
-            value=None if value is None else _backend.dense(value),
-            value_bytes=0 if value is None else value.element_size(),
-            num_edges=row.shape[0],
-            num_columns=num_columns,
-            sorted_col=sorted_col,
-            sorted_value=sorted_value,
-            plan=self.plan,
-        )
-        csr = Csr(self.plan.ptr, sorted_col, self.plan.hubs, self.plan.pieces)
-        return Arranged(csr, row, sorted_value, order)
-
-
-def sort_on_gpu(
-    row: Tensor, col: Tensor, value: Tensor | None, num_rows: int, num_columns: int = MAX_INDEX
-) -> Arranged:
-    """Sorts and plans in three launches. An id that is out of range is clamped."""
-    sort = GpuSort(row, num_rows)
-    _backend.launch("edge_keys", row, **sort.arguments)
-    return sort.arrange(col, value, num_columns)
-
-
-def sort_edges(
-    row: Tensor, col: Tensor, value: Tensor | None, num_rows: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Sorts edges by row, stably. Returns `ptr`, `col` and the 4- or 8-byte `value`, if any."""
-    if needs_host(row):
-        ptr, col, value = sort_edges(
-            row.cpu(), col.cpu(), None if value is None else value.cpu(), num_rows
-        )
-        return ptr.to(row.device), col.to(row.device), value.to(row.device)
-    if _backend.runs_cuda(row):
-        arranged = sort_on_gpu(row, col, value, num_rows)
-        return arranged.csr.ptr, arranged.csr.col, arranged.value
-    edges = row.shape[0]
-    size = 0 if value is None else value.element_size()
-    ptr = row.new_empty(num_rows + 1, dtype=torch.int32)
-    sorted_col = ptr.new_empty(edges)
-    sorted_value = col.new_empty(0) if value is None else value.new_empty(edges)
-    _backend.launch(
-        "sort_edges",
-        row,
-        row=ids_argument(row),
-        col=ids_argument(col),
-        value=None if value is None else _backend.dense(value),
-        value_bytes=size,
-        num_edges=edges,
-        num_rows=num_rows,
-        scratch=row.new_empty(edges * (8 + size), dtype=torch.uint8),
-        ptr=ptr,
-        sorted_col=sorted_col,
-        sorted_value=sorted_value,
-    )
-    return ptr, sorted_col, sorted_value
+def edges_of(ptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The `ptr` of these rows alone, and the places of their edges."""
+    begin = ptr[rows]
+    lengths = ptr[rows + 1] - begin
+    own = torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+    shift = (begin - own[:-1]).repeat_interleave(lengths)
+    return own, shift.add_(edge_numbers(shift))
 
 
 def ids_argument(ids: Tensor) -> tuple[Tensor, bool]:

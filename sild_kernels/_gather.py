@@ -9,6 +9,7 @@ from torch import Tensor
 from . import _backend, _checks, _csr, reference
 from ._backend import accumulator, dense, strided
 from ._library import define
+from ._sort import sort_edges, sort_on_gpu
 from ._transforms import batch_first, bilinear, map_in_turn
 
 _WIDEST_SCATTER = 16  # On the CPU, rows up to this wide are summed sooner than edges are sorted.
@@ -143,7 +144,7 @@ def _edge_sum(
     if csr:
         return _gather(x, weight, None, csr, [], None)
     if path == "cuda":
-        arranged = _csr.sort_on_gpu(row, col, weight, num_rows, sources)
+        arranged = sort_on_gpu(row, col, weight, num_rows, sources)
         return _gather(x, arranged.value, None, list(arranged.csr), [], None)
     if path == "cpu" and width <= _WIDEST_SCATTER:
         out = weight.new_empty(num_rows, width)
@@ -165,8 +166,8 @@ def _edge_sum(
         row, col = row.clamp(0, num_rows - 1), col.clamp(0, sources - 1)
     if path == "reference":
         return reference.weighted_sum(x, torch.stack([col, row]), weight, num_rows)
-    ptr, col, weight = _csr.sort_edges(row, col, weight, num_rows)
-    return _gather(x, weight, None, list(_csr.plan(ptr, col, padded=True)), [], None)
+    by_row, weight = sort_edges(row, col, weight, num_rows)
+    return _gather(x, weight, None, list(by_row), [], None)
 
 
 def _edge_sum_save(ctx: Any, inputs: tuple, output: Tensor) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _backend, _csr
+from ._sort import GpuSort, sort_edges
 from ._stamp_edges import StampEdges, check_values
 
 _DISTINCT_SHARE = 0.9  # Past this share of distinct times, nearly every bucket holds one edge.
@@ -36,7 +37,8 @@ def _on_cpu(edges: StampEdges, dtype: torch.dtype, need_order: bool) -> Weighed:
     check_values(edges)
     source, target = edges.edge_index.unbind()
     numbers = _csr.edge_numbers(source) if need_order or edges.per_edge else None
-    ptr, col, order = _csr.sort_edges(target, source, numbers, edges.num_targets)
+    csr, order = sort_edges(target, source, numbers, edges.num_targets)
+    ptr, col = csr.ptr, csr.col
     row, weight = torch.empty_like(col), col.new_empty(col.shape, dtype=dtype)
     distinct = col.new_empty((), dtype=torch.int64)
     _backend.launch(
@@ -54,7 +56,6 @@ def _on_cpu(edges: StampEdges, dtype: torch.dtype, need_order: bool) -> Weighed:
         weight=weight,
         distinct=distinct,
     )
-    csr = _csr.plan(ptr, col, padded=True)
     return Weighed(csr, row, weight, order if need_order else None, int(distinct))
 
 
@@ -79,7 +80,7 @@ def _on_gpu(edges: StampEdges, dtype: torch.dtype, validate: bool) -> Weighed:
     count, is_mag = source.shape[0], edges.target_time is not None
     if count and 0 in (edges.num_sources, edges.num_targets):  # No id to clamp the others to.
         check_values(edges)
-    sort, num_codes = _csr.GpuSort(target, edges.num_targets), 0 if is_mag else len(edges.time)
+    sort, num_codes = GpuSort(target, edges.num_targets), 0 if is_mag else len(edges.time)
     sizes = len(Report._fields), edges.num_targets, 2 * num_codes
     report, totals, table = sort.keys.new_zeros(sum(sizes)).split(sizes)
     codes = sort.keys.new_empty(num_codes)

@@ -251,10 +251,9 @@ class SnapshotGraph(Graph):
             )
         # A snapshot's edges lie in the same stretch in both directions.
         every = torch.arange(len(self) + 1, device=self.device)
-        bounds, picked = self._csr.ptr[every * self.num_nodes], every[:-1][index]
-        sizes = bounds.diff()[picked]
-        shift = (bounds[picked] - sizes.cumsum(0) + sizes).int().repeat_interleave(sizes)
-        edge = _csr.edge_numbers(shift) + shift
+        picked = every[:-1][index]
+        _, edge = _csr.edges_of(self._csr.ptr[every * self.num_nodes], picked)
+        shift = edge - _csr.edge_numbers(edge)
 
         def rows(csr: Csr) -> Csr:
             lengths = csr.ptr.diff().view(len(self), self.num_nodes)[index].flatten()

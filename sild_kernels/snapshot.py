@@ -9,6 +9,7 @@ from . import _batch, _checks, _csr
 from ._backend import accumulator, cast
 from ._gather import gather
 from ._norm import NORMS, normalise
+from ._sort import sort_edges
 from ._transforms import may_be_transformed
 from ._untraced import refuse_derivatives, untraced
 from .cells import ActiveGraph
@@ -168,7 +169,7 @@ def _prepare(
         )
 
     device, shape = edges.device, (length, num_nodes)
-    home = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
+    home = _csr.home(device)
     source, target = _checks.plain(edges).to(home, torch.int32)
     snapshot = _checks.plain(snapshot).to(home, torch.int32)
     row = torch.add(target, snapshot, alpha=num_nodes)
@@ -176,15 +177,14 @@ def _prepare(
         row, source, origin, replaced = _with_loops(row, source, target, shape)
     else:
         origin, replaced = _csr.edge_numbers(row), row[:0]
-    ptr, col, origin = _csr.sort_edges(row, source, origin, length * num_nodes)
-    csr = _csr.plan(ptr, col)
+    csr, origin = sort_edges(row, source, origin, length * num_nodes)
     row, row_t = _csr.pairs_of(csr, *shape)
-    ptr_t, col_t, position = _csr.sort_edges(
-        row_t, row - row_t + col, _csr.edge_numbers(row), length * num_nodes
+    csr_t, position = sort_edges(
+        row_t, row - row_t + csr.col, _csr.edge_numbers(row), length * num_nodes
     )
     graph = SnapshotGraph._of(
-        _csr=csr,
-        _csr_t=_csr.plan(ptr_t, col_t),
+        _csr=_csr.trimmed(csr),
+        _csr_t=_csr.trimmed(csr_t),
         _weights=None,
         _weights_t=None,
         num_edges=edges.shape[1],
@@ -199,7 +199,7 @@ def _prepare(
     if given is None and norm is None:
         return graph.to(device)
     if given is None:
-        weight = torch.ones_like(col, dtype=torch.float64)
+        weight = torch.ones_like(csr.col, dtype=torch.float64)
     else:
         weight = in_graph_order(given.to(home).double(), origin)
     weight = normalise(weight, graph, "edge_weights")

@@ -10,6 +10,7 @@ from . import _checks, _csr
 from ._backend import accumulator
 from ._communities import Direction, by_community
 from ._gather import edge_sum
+from ._sort import sort_edges
 from ._stamp_edges import StampEdges, read_edges
 from ._stamp_weights import Weighed, weigh
 from ._untraced import untraced
@@ -95,9 +96,9 @@ def stamp_graph(
     )
     weighed = weigh(edges, torch.float64)
     col, weight = weighed.csr.col, weighed.weight
-    ptr_t, col_t, weight_t = _csr.sort_edges(col, weighed.row, weight, edges.num_sources)
+    csr_t, weight_t = sort_edges(col, weighed.row, weight, edges.num_sources)
     along = Direction(_csr.trimmed(weighed.csr), weight)
-    back = Direction(_csr.plan(ptr_t, col_t), weight_t)
+    back = Direction(_csr.trimmed(csr_t), weight_t)
     if reorder:
         along, back = by_community(along, back)
     return StampGraph._of(

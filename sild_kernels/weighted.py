@@ -1,9 +1,9 @@
 """A prepared sum from one set of rows into another, with the caller's own weights."""
 
-import torch
 from torch import Tensor
 
 from . import _checks, _csr
+from ._sort import sort_edges
 from ._untraced import refuse_derivatives, untraced
 from .graph import StampGraph, Weights
 
@@ -37,19 +37,18 @@ def weighted_graph(
 def _prepare(edges: Tensor, sources: int, targets: int, weight: Tensor | None) -> StampGraph:
     _checks.index_pairs("edge_index", edges)
     sources, targets = _checks.count("num_sources", sources), _checks.count("num_targets", targets)
-    device = edges.device
-    home = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
+    home = _csr.home(edges.device)
     source, target = _checks.plain(edges).to(home)
     _checks.ids("edge_index[0]", source, sources)
     _checks.ids("edge_index[1]", target, targets)
     if weight is not None:
         _checks.edge_weights("edge_weight", weight, edges)
         weight = weight.to(home).double()
-    ptr, col, values = _csr.sort_edges(target, source, weight, targets)
-    ptr_t, col_t, values_t = _csr.sort_edges(source, target, weight, sources)
+    csr, values = sort_edges(target, source, weight, targets)
+    csr_t, values_t = sort_edges(source, target, weight, sources)
     return StampGraph._of(
-        _csr=_csr.plan(ptr, col),
-        _csr_t=_csr.plan(ptr_t, col_t),
+        _csr=_csr.trimmed(csr),
+        _csr_t=_csr.trimmed(csr_t),
         _weights=None if weight is None else Weights.of(values),
         _weights_t=None if weight is None else Weights.of(values_t),
         num_edges=edges.shape[1],
@@ -58,4 +57,4 @@ def _prepare(edges: Tensor, sources: int, targets: int, weight: Tensor | None) -
         variant="weighted",
         _open_sources=False,
         _same_nodes=False,
-    ).to(device)
+    ).to(edges.device)
