@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-_START, _DAY = 1_704_067_200, 86_400  # 2024-01-01
+START, DAY = 1_704_067_200, 86_400  # 2024-01-01
 _EVENTS_OF_A_PAIR = 3  # on average
 
 
@@ -33,30 +33,29 @@ def write_log(path: Path, events: int, nodes: int, days: int) -> Path:
     rng = np.random.default_rng(0)
     pairs = (rng.random((2, events // _EVENTS_OF_A_PAIR)) ** 2 * nodes).astype(np.int32)
     source, target = rng.permutation(nodes)[pairs[:, rng.integers(pairs.shape[1], size=events)]]
-    when = _START + np.sort(rng.integers(days * _DAY, size=events))
+    when = START + np.sort(rng.integers(days * DAY, size=events))
     log = pl.DataFrame({"src": source, "dst": target, "time": when})
     (log.write_parquet if path.suffix == ".parquet" else log.write_csv)(path)
     return path
 
 
+def run_sild(*arguments: str | Path) -> str:
+    """Runs the command on the CPU, and says what it cost from start to exit."""
+    start, command = time.perf_counter(), [sys.executable, "-m", "sild", *arguments, "--device=cpu"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as job:
+        errors = job.stderr.read().decode() if job.stderr else ""
+        _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise RuntimeError(errors[-2000:])
+    seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.1f} s ({cpu:.1f} s of CPU), {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+
+
 def cuts(file: str, periods: list[str], flags: list[str]) -> None:
     for every in periods:
         with tempfile.TemporaryDirectory() as out:
-            train = ["train", "--edges", file, "--every", every, "--device", "cpu", "--out", out]
-            start, command = time.perf_counter(), [sys.executable, "-m", "sild", *train, *flags]
-            with subprocess.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-            ) as job:
-                errors = job.stderr.read().decode() if job.stderr else ""
-                _, status, usage = os.wait4(job.pid, 0)
-            if status:
-                raise RuntimeError(errors[-2000:])
-            seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-            print(
-                f"{Path(file).name} by {every}: {seconds:.1f} s ({cpu:.1f} s of CPU), "
-                f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB, {_epochs(Path(out))} epochs",
-                flush=True,
-            )
+            cost = run_sild("train", "--edges", file, "--every", every, "--out", out, *flags)
+            print(f"{Path(file).name} by {every}: {cost}, {_epochs(Path(out))} epochs", flush=True)
 
 
 def _epochs(run: Path) -> int:

@@ -107,7 +107,7 @@ def test_trajectory_completion_only_feeds_the_newer_node():
     )
     (source, target), snapshot, _ = complete_trajectories(
         timed.x, timed.edge_index, timed.time, 2
-    ).messages(range(4))
+    ).between(range(4))
     messages = sorted(zip(snapshot.tolist(), source.tolist(), target.tolist(), strict=True))
     assert messages == [(1, 0, 2), (2, 0, 2), (3, 0, 2), (3, 2, 0)]
 

@@ -123,13 +123,6 @@ class DynamicGraph:
         snapshot = torch.repeat_interleave(ptr.diff().int())
         return self.links[:, part], snapshot, None if self.weight is None else self.weight[part]
 
-    def messages(self, span: range) -> tuple[Tensor, Tensor, Tensor | None]:
-        """`between`, with each link in the directions in which it carries messages."""
-        links, snapshot, weight = self.between(span)
-        if self.one_way:
-            return links, snapshot, weight
-        return both_ways(links), snapshot.repeat(2), None if weight is None else weight.repeat(2)
-
     def features(self, span: range) -> Tensor:
         return self.x if self.x.dim() == 2 else self.x[span.start : span.stop]
 
