@@ -83,7 +83,6 @@ def test_dysat_attends_over_neighbours_and_then_over_the_past():
         query, key, value = along.project(past).chunk(3, 1)
         mixed = (key @ query[t] / math.sqrt(D)).softmax(0) @ value
         assert_close(out[t, v], structural[t, v] + mixed + along.update(mixed).relu(), "out", 1e-4)
-    assert_close(along(structural, first=2)[2:], out[2:], "from a later snapshot on", 1e-4)
 
 
 def masked_spectra(mask, window):

@@ -14,7 +14,7 @@ from sild.models.inputs import Snapshots, has_two_ways
 from sild.settings import PAPER
 from sild.tasks import make_task, negatives
 from support import assert_close, random_edges
-from toys import link_data, node_data
+from toys import every_cell, link_data, node_data
 
 CPU, N = torch.device("cpu"), 23
 MODELS = [
@@ -69,6 +69,16 @@ def test_embeddings_and_gradients_equal_the_dense_ones(device, changes, kind):
             seen.append((out, torch.cat([grad.flatten() for grad in grads if grad is not None])))
         for name, actual, expected in zip(("embeddings", "gradients"), *seen, strict=True):
             assert_close(actual, expected, name)
+
+
+@pytest.mark.parametrize("model", ["dysat", "gcrn"])
+def test_late_cells_asked_for_alone_still_read_the_whole_past(model):
+    graph, settings = link_data().graph, Settings(model=model)
+    encoder = LinkModel(settings, graph.x.shape[-1], directed=False).encoder
+    snapshot, node = torch.tensor([5, 3, 4, 3]), torch.tensor([0, 1, 1, 7])
+    cells = Snapshots(graph, settings, encoder.scaling, CPU).cells(snapshot, node, window=1)
+    expected = every_cell(encoder, graph, settings)[0][snapshot, node]
+    assert_close(encoder(cells)[0][cells.place], expected, "embeddings")
 
 
 @pytest.mark.parametrize("changes", [{}, PAPER], ids=["default", "paper"])
