@@ -23,6 +23,7 @@ def weighted_graph(
         edge_weight: `[E]`, fixed. By default every edge weighs 1.
 
     Examples:
+        >>> import torch
         >>> from sild_kernels import stamp_aggregate
         >>> graph = weighted_graph(torch.tensor([[0, 2, 2], [0, 0, 1]]), 3, 2)
         >>> stamp_aggregate(torch.tensor([1.0, 2.0, 4.0]), graph)
