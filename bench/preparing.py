@@ -18,6 +18,7 @@ from bench import workloads
 from bench.machine import timed
 from bench.settings import Settings
 from bench.spec import Context
+from sild_kernels._csr import Reordered
 
 _ROUNDS = 5
 
@@ -38,10 +39,15 @@ def _measure(context: Context) -> list[object]:
     prepare = partial(sk.stamp_graph, graph.edge_index, graph.node_time)
     ways = [partial(prepare, reorder=each) for each in (False, True)]
     plain, ordered = _medians([*ways], device)
-    before, after = _medians([partial(_forward_and_backward, x, way()) for way in ways], device)
+    given, chosen = (way() for way in ways)
+    calls: list[Callable[[], object]] = [
+        partial(_forward_and_backward, x, g) for g in (given, chosen)
+    ]
+    before, after = _medians(calls, device)
     gains = after < 0.9 * before  # Less is noise.
     pays = math.ceil((ordered - plain) / (before - after)) if gains else "never"
-    return [context.workload.name, plain, ordered, before, after, pays]
+    verdict = pays if isinstance(chosen._csr, Reordered) else "keeps its order"
+    return [context.workload.name, plain, ordered, before, after, verdict]
 
 
 def main() -> None:
