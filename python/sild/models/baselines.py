@@ -36,11 +36,12 @@ class TemporalAttention(nn.Module):
 
     def forward(self, h: Tensor, first: int) -> Tensor:
         """Only the snapshots from `first` on attend; the others' rows are zero."""
-        (length, _, width), project = h.shape, self.project
+        length, _, width = h.shape
         placed = h.transpose(0, 1).contiguous() + time_encoding(length, width, h)[:, 0]
-        maps = zip(project.weight.chunk(3), project.bias.chunk(3), strict=True)
-        inputs = zip((placed[:, first:], placed, placed), maps, strict=True)
-        query, key, value = (sk.linear(x, weight, bias) for x, (weight, bias) in inputs)
+        w_query, w_key, w_value = self.project.weight.chunk(3)
+        b_query, b_key, b_value = self.project.bias.chunk(3)
+        query = sk.linear(placed[:, first:], w_query, b_query)
+        key, value = sk.linear(placed, w_key, b_key), sk.linear(placed, w_value, b_value)
         later = h.new_full((length - first, length), -torch.inf).triu(first + 1)
         score = torch.baddbmm(later, query, key.mT, alpha=width**-0.5)
         mixed = score.softmax(2) @ value
