@@ -18,7 +18,7 @@ class Sage(nn.Module):
         super().__init__()
         self.message = nn.Sequential(nn.Linear(width_in, width), nn.Tanh())
 
-    def forward(self, x: Tensor, graph: sk.SnapshotGraph) -> Tensor:
+    def forward(self, x: Tensor, graph: sk.SnapshotGraph | sk.ActiveGraph) -> Tensor:
         return sk.snapshot_spmm(self.message(x), graph)
 
 
@@ -28,7 +28,7 @@ def focal(logits: Tensor, target: Tensor, environments: Environments) -> Tensor:
     return ((1 - (-losses).exp()).square() * losses).mean()
 
 
-sild.register_backbone("sage", Sage, norm="mean")
+sild.register_backbone("sage", Sage, norm="mean", one_hop=True)
 sild.register_objective("focal", focal)
 
 if __name__ == "__main__":

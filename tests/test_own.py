@@ -17,8 +17,10 @@ import sild_kernels as sk
 from commands import command, metrics_of
 from sild.datasets import catalogue
 from sild.models import registry
+from sild.models.heads import LinkModel
+from sild.models.inputs import Snapshots
 from sild.tasks import metrics
-from support import ROOT, environment
+from support import ROOT, assert_close, environment, random_edges
 from toys import community_events, hub_labels, hub_links, link_data, write_events
 
 EXAMPLE = ROOT / "examples/own_model.py"
@@ -66,6 +68,38 @@ def test_an_own_layer_may_need_its_output_for_its_gradient():
     assert (
         sild.train(hub_links(), backbone="squashed", pair_features=False, epochs=40)["test"] > 0.85
     )
+
+
+@pytest.mark.parametrize("activity", [False, True])
+@pytest.mark.parametrize("norm", [None, "mean", "gcn"])
+def test_a_one_hop_backbone_gives_the_same_from_fewer_rows(norm, activity, device):
+    class WithRoot(torch.nn.Linear):
+        def forward(self, x, graph):
+            own = super().forward(x)
+            return sk.snapshot_spmm(own.tanh(), graph) + own
+
+    edges, when = random_edges(60, 60, 400), torch.randint(8, (400,))
+    graph = sild.DynamicGraph.from_events(torch.randn(60, 3), edges, when, 8)
+    settings, seen = sild.Settings(backbone="own", activity=activity), []
+    for one_hop in (False, True):
+        sild.register_backbone("own", WithRoot, norm, norm == "gcn", one_hop=one_hop)
+        torch.manual_seed(0)
+        model = LinkModel(settings, 3, directed=False).to(device)
+        snapshots = Snapshots(graph, settings, model.encoder.scaling, device)
+        cells = snapshots.cells(torch.tensor([7, 7, 4]), torch.tensor([0, 1, 2]), model.window)
+        out = model.embed(cells)[0][cells.place]
+        grads = torch.autograd.grad(out.square().sum(), [*model.encoder.parameters()])
+        seen.append((cells.rows, out, torch.cat([grad.flatten() for grad in grads])))
+    (all_rows, expected, expected_grads), (rows, out, grads) = seen
+    assert rows < all_rows / 2
+    assert_close(out, expected, "embeddings")
+    assert_close(grads, expected_grads, "gradients")
+
+
+@pytest.mark.parametrize("norm", ["gcn", "cheb", "cheb_rw"])
+def test_one_hop_refuses_a_norm_that_reads_edges_outside_the_field(norm):
+    with pytest.raises(ValueError, match=f"one_hop takes .* got norm='{norm}'"):
+        sild.register_backbone("own", torch.nn.Linear, norm, one_hop=True)
 
 
 @pytest.mark.parametrize("kind", ["model", "backbone", "objective"])

@@ -67,8 +67,8 @@ class FieldMessages:
 class Backbone(NamedTuple):
     """`layer(F, D)` builds a module that maps `(x, graph(messages))` to `[T, N, D]`.
 
-    If a cell's result depends only on the cells within `reach` edges of it in its own snapshot,
-    the module also gets the graphs of `FieldMessages`, and then gives `[R, D]`.
+    If a cell's result depends only on its own and its neighbours' inputs, and on the edges within
+    `reach` of it, the module also gets the graphs of `FieldMessages`, and then gives `[R, D]`.
     """
 
     layer: Callable[..., nn.Module]

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
+
+import sild_kernels as sk
 
 from ..settings import Settings
 from .backbones import GAT, GCN, STAMP, SUM, Backbone
@@ -58,11 +60,32 @@ def _register(kind: str, name: str, entry: Backbone | Objective) -> None:
     _TABLES[kind][name] = entry
 
 
+def _reach(norm: str | None, self_loops: bool) -> int | None:
+    """A field lacks its rows' other outgoing edges, and all edges into its outermost rows."""
+    if norm in (None, "mean"):
+        return SUM.reach
+    if norm == "gcn" and self_loops:
+        return GCN.reach
+    raise ValueError(
+        f"one_hop takes no norm, 'mean', or 'gcn' with self loops: got norm={norm!r}, "
+        f"self_loops={self_loops}"
+    )
+
+
+def _by_row(_module: nn.Module, inputs: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
+    """A node's features would broadcast over its snapshots, but not over its rows."""
+    x, graph = inputs
+    is_by_node = isinstance(graph, sk.ActiveGraph) and len(x) != graph.num_rows
+    return graph.spread(x) if is_by_node else x, graph
+
+
 def register_backbone(
     name: str,
     layer: Callable[[int, int], nn.Module],
     norm: str | None = None,
     self_loops: bool = False,
+    *,
+    one_hop: bool = False,
 ) -> None:
     """Makes `backbone=name` train SILD on your own message passing.
 
@@ -72,19 +95,25 @@ def register_backbone(
             `SnapshotGraph` to `[T, N, D]`. For links, it must not mix in later snapshots.
         norm: For that graph, as in `sild_kernels.snapshot_graph`.
         self_loops: Likewise.
+        one_hop: Promise that a cell's result depends only on that cell and its neighbours in its
+            snapshot. Cost then follows the events: the module also gets `[R, F]` and an
+            `ActiveGraph`, and then gives `[R, D]`. The norm may be "mean", or "gcn" with loops.
 
     Examples:
         >>> layer = lambda width_in, width: sk.nn.SnapshotGCNConv(width_in, width, normalize=False)
-        >>> sild.register_backbone("mean", layer, norm="mean")
+        >>> sild.register_backbone("mean", layer, norm="mean", one_hop=True)
     """
 
     def build(width_in: int, width: int) -> nn.Module:
         module = layer(width_in, width)
         # The encoder works in place, on a tensor that this module may have saved for its gradient.
         module.register_forward_hook(lambda _module, _inputs, out: out.clone())
+        module.register_forward_pre_hook(_by_row)
         return module
 
-    _register("backbone", name, Backbone(build, lambda messages: messages.graph(norm, self_loops)))
+    reach = _reach(norm, self_loops) if one_hop else None
+    backbone = Backbone(build, lambda messages: messages.graph(norm, self_loops), reach=reach)
+    _register("backbone", name, backbone)
 
 
 def register_objective(name: str, loss: Objective) -> None:
