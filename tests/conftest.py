@@ -6,6 +6,8 @@ import os
 import pytest
 import torch
 
+# For the workers of `pytest -n`, whose idle threads would otherwise spin on each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
