@@ -93,7 +93,8 @@ def _sample(graph: Graph, rng: np.random.Generator) -> Graph:
     local = np.empty(graph.nodes, np.int32)
     local[nodes] = np.arange(len(nodes))
     edge_index = torch.from_numpy(local[np.hstack(hops)])
-    return Graph(edge_index, [edge_index.shape[1]], graph.node_time[nodes], num_targets)
+    node_time = graph.node_time[torch.from_numpy(nodes)]
+    return Graph(edge_index, [edge_index.shape[1]], node_time, num_targets)
 
 
 def _read(w: Workload) -> Graph:

@@ -12,14 +12,12 @@ from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 import torch
 
 import sild_kernels
-
-T = TypeVar("T")
 
 _PACKAGES = ("sild-kernels", "torch", "triton", "torch-geometric", "torch-scatter")
 _CPU_COPY_BYTES, _GPU_COPY_BYTES = 2**28, 2**30  # well past the last-level cache
@@ -80,7 +78,7 @@ def responds(device: torch.device) -> bool:
     return True
 
 
-def timed(call: Callable[[], T], device: torch.device) -> tuple[T, float]:
+def timed[T](call: Callable[[], T], device: torch.device) -> tuple[T, float]:
     synchronize(device)
     start = time.perf_counter()
     result = call()
@@ -97,7 +95,7 @@ def copy_bandwidth(device: torch.device) -> float:
     return 2 * source.nbytes / min(timed(lambda: target.copy_(source), device)[1] for _ in range(6))
 
 
-def metered(call: Callable[[], T], device: torch.device) -> tuple[T, float, int | None]:
+def metered[T](call: Callable[[], T], device: torch.device) -> tuple[T, float, int | None]:
     """The result, the seconds, and the peak bytes above those held before the call.
 
     On the CPU that is resident memory, which only Linux can reset and report.

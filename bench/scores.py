@@ -3,14 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from statistics import geometric_mean
-from typing import TypeVar
 
 from bench.results import OURS, TODAY, Row
 
-K = TypeVar("K", bound=Hashable)
 
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
+def grouped[K: Hashable](rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
     groups: dict[K, list[Row]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)

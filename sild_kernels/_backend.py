@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ if importlib.util.find_spec("_sild_kernels") is None:
 native: Any = importlib.import_module("_sild_kernels")
 
 _DTYPE_TAGS = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
@@ -25,7 +24,7 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def _constant(function: _Function) -> _Function:
+def _constant[F: Callable[..., Any]](function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the second it takes to import Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

@@ -4,14 +4,11 @@ import contextvars
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 NO_JIT_TRACE = (
     "sild_kernels cannot be traced by torch.jit.trace, which would drop the checks that keep its "
@@ -35,8 +32,8 @@ FAST = _has_private_names()
 in_rule = contextvars.ContextVar("in_rule", default=False)
 
 
-def _as_rule(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+def _as_rule[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
         token = in_rule.set(True)
         try:
             return function(*args, **kwargs)

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +11,6 @@ from torch.autograd import Function
 
 from . import _transforms
 from ._transforms import NO_JIT_TRACE, has_tangent, may_be_transformed, save_nothing
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
 class _Unwrapped(Function):
@@ -41,19 +38,19 @@ def _refuse_recording() -> None:
         )
 
 
-def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def untraced[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Keeps tracers and transforms out of a function that prepares a graph from tensors' values.
 
     Its results are constants, and ordinary tensors that a later backward pass may save.
     """
 
-    def ordinary(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def ordinary(*args: P.args, **kwargs: P.kwargs) -> R:
         if not torch.is_inference_mode_enabled():
             return function(*args, **kwargs)
         with torch.inference_mode(False), torch.no_grad():
             return function(*args, **kwargs)
 
-    def eager(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def eager(*args: P.args, **kwargs: P.kwargs) -> R:
         if torch.jit.is_tracing():
             raise RuntimeError(NO_JIT_TRACE)
         if not _transforms.FAST or torch._C._len_torch_dispatch_stack():
@@ -63,7 +60,7 @@ def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return ordinary(*args, **kwargs)
 
     @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(eager)(*args, **kwargs)
         return eager(*args, **kwargs)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from . import _csr, _saved
 from ._csr import Csr
 from ._gather import gather
 from ._untraced import untraced
-
-_Graph = TypeVar("_Graph", bound="Prepared")
 
 
 class Weights(NamedTuple):
@@ -56,21 +54,21 @@ class Prepared:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
-    def _of(cls: type[_Graph], **fields: Any) -> _Graph:
+    def _of(cls, **fields: Any) -> Self:
         graph = object.__new__(cls)
         for name in cls.__dataclass_fields__:
             object.__setattr__(graph, name, fields[name])
         return graph
 
     @untraced
-    def _map(self: _Graph, function: Callable[[Tensor], Tensor]) -> _Graph:
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return self._of(**{name: _mapped(value, function) for name, value in vars(self).items()})
 
     @property
     def device(self) -> torch.device:
         raise NotImplementedError
 
-    def to(self: _Graph, device: torch.device | str | int, non_blocking: bool = False) -> _Graph:
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         """The same graph on `device`.
 
         Args:
@@ -84,17 +82,17 @@ class Prepared:
         waits = not non_blocking or target.type == "cpu"
         return self._map(lambda tensor: tensor.to(target, non_blocking=not waits))
 
-    def cpu(self: _Graph) -> _Graph:
+    def cpu(self) -> Self:
         """The same graph on the CPU."""
         return self.to("cpu")
 
     def cuda(
-        self: _Graph, device: torch.device | str | int | None = None, non_blocking: bool = False
-    ) -> _Graph:
+        self, device: torch.device | str | int | None = None, non_blocking: bool = False
+    ) -> Self:
         """The same graph on a GPU, with the arguments of `Tensor.cuda`."""
         return self._map(lambda tensor: tensor.cuda(device, non_blocking))
 
-    def pin_memory(self: _Graph) -> _Graph:
+    def pin_memory(self) -> Self:
         """The same graph in page-locked memory. A `DataLoader` with `pin_memory` calls this."""
         return self._map(lambda tensor: tensor.pin_memory())
 
@@ -107,10 +105,10 @@ class Prepared:
         public = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(public)}, device='{self.device}')"
 
-    def __copy__(self: _Graph) -> _Graph:
+    def __copy__(self) -> Self:
         return self
 
-    def __deepcopy__(self: _Graph, memo: dict) -> _Graph:
+    def __deepcopy__(self, memo: dict) -> Self:
         return self
 
 
@@ -161,7 +159,7 @@ class Graph(Prepared):
 
     @classmethod
     @untraced
-    def _loaded(cls: type[_Graph], state: dict[str, Any]) -> _Graph:
+    def _loaded(cls, state: dict[str, Any]) -> Self:
         fields = _saved.unseal(state)
         for name in ("_csr", "_csr_t"):
             ptr, col, *order = fields[name]
@@ -315,7 +313,7 @@ def _flatten(graph: Prepared) -> tuple[list[Any], None]:
     return [list(value) if isinstance(value, tuple) else value for value in values], None
 
 
-def _unflatten(cls: type[_Graph], values: Iterable[Any], context: None) -> _Graph:
+def _unflatten[G: Prepared](cls: type[G], values: Iterable[Any], context: None) -> G:
     fields = dict(zip(cls.__dataclass_fields__, values, strict=True))
     for name in fields.keys() & _BUNDLES:
         fields[name] = fields[name] and _BUNDLES[name](*fields[name])

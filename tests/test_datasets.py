@@ -1,6 +1,8 @@
 """The named data sets."""
 
 import math
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,8 +50,21 @@ def test_collabs_quirks(tmp_path):
         collab.read_papers(tmp_path)
 
 
-def test_past_only_features_ignore_later_papers(tmp_path):
-    pytest.importorskip("gensim")
+def word_counts(corpus, vector_size, **_):
+    """Stands in for `Word2Vec`: every vector depends on the whole corpus."""
+    words = [word for text in corpus for word in text]
+    index = {word: number for number, word in enumerate(dict.fromkeys(words))}
+    shares = [[words.count(word) / len(words)] * vector_size for word in index]
+    return SimpleNamespace(wv=SimpleNamespace(key_to_index=index, vectors=shares))
+
+
+@pytest.mark.parametrize("embedding", ["gensim", "stand-in"])
+def test_past_only_features_ignore_later_papers(tmp_path, monkeypatch, embedding):
+    if embedding == "gensim":
+        pytest.importorskip("gensim")
+    else:
+        monkeypatch.setitem(sys.modules, "gensim.models", SimpleNamespace(Word2Vec=word_counts))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     features = []
     for text in ("late words", "w1990 w1991 other"):
         write_collab(tmp_path, text)
