@@ -193,3 +193,9 @@ def test_the_layer_learns_which_frequency_to_keep():
     assert_close(layer.openness(), torch.tensor(5 * 0.5**0.5), "openness")
     layer.gate_weight.data.copy_(torch.tensor([-9.0, -9, -8, -9, -9]))
     assert_close(layer.gate, torch.tensor([0, 0, 0.5, 0, 0]), "the widest gate", 1e-4)
+
+
+def test_the_price_alone_does_not_move_new_gates(device):
+    layer = sk.nn.SpectralFilter(4, gates=5).to(device)
+    layer.openness().backward()
+    assert_close(layer.gate_weight.grad + 1, torch.ones(5), "the price's gradient")

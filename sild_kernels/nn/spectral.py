@@ -17,7 +17,9 @@ _GATE_PACE = 20.0
 def _log_gate(weight: Tensor) -> Tensor:
     """The widest gate stays half open, or under a cosine score a price would shut them all."""
     logs = nn.functional.logsigmoid(_GATE_PACE * weight)
-    return logs - (logs.amax() + math.log(2)).clamp(max=0)
+    widest = logs.amax() + math.log(2)
+    # New gates sit on the bound, where `clamp` passes a gradient in some releases of torch only.
+    return logs - widest * (widest <= 0)
 
 
 class SpectralFilter(nn.Module):
