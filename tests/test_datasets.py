@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import sild
+from commands import command
 from sild.datasets import collab
 from sild.datasets.cache import cached
 from sild.datasets.link_synthetic import link_synthetic
@@ -71,6 +72,18 @@ def test_past_only_features_ignore_later_papers(tmp_path, monkeypatch, embedding
         features.append(sild.load("collab-past", tmp_path).graph.x)
     assert torch.equal(features[0][:11], features[1][:11])
     assert not torch.equal(features[0][11], features[1][11])
+
+
+def test_without_gensim_train_says_so_and_reproduce_goes_on(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "gensim.models", None)
+    (folder := tmp_path / "collab").mkdir()
+    write_collab(folder, "not in the cache")
+    with pytest.raises(SystemExit, match="Collab needs gensim"):
+        command("train", "--dataset", "collab", "--data", folder, "--out", tmp_path / "run")
+    only = "--only", "collab/SILD", "aggregation-skew:stamp/sgc"
+    command("reproduce", "--data", tmp_path, "--out", tmp_path / "tables", "--seeds", 1, *only)
+    assert "skipping collab: Collab needs gensim" in capsys.readouterr().err
+    assert len(list(tmp_path.glob("tables/aggregation-skew-*.json"))) == 1
 
 
 def test_real_collab_passes_the_paper():

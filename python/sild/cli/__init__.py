@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             arguments.run(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ModuleNotFoundError) as error:
         sys.exit(f"sild: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -67,7 +67,7 @@ def _embed(papers: list[Paper], last_year: int) -> Tensor:
         try:
             from gensim.models import Word2Vec
         except ImportError:
-            raise ValueError("Collab's features need gensim: see docs/install.md") from None
+            raise ModuleNotFoundError("Collab needs gensim: see docs/install.md") from None
         texts = [re.findall(r"\w+", paper.abstract.lower()) for paper in papers]
         corpus = [
             text for text, paper in zip(texts, papers, strict=True) if paper.year <= last_year

@@ -94,7 +94,7 @@ def run(
             else:
                 data = load_once(dataset, path, recipe["shift"], recipe["history"])
                 metrics = _train(data, recipe, device)
-        except FileNotFoundError as error:
+        except (FileNotFoundError, ModuleNotFoundError) as error:
             print(f"skipping {dataset}: {error}", file=sys.stderr)
             missing.add(dataset)
             continue
